@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import Annotated, Any, TypedDict
 
-from aiohttp import web
 from msgspec import Meta
 
 from hubd.api.fields import Limit
+from hubd.api.reply import Reply
 from hubd.api.routes import Page, Routes
 from hubd.api.visit import Visit
 from hubd.api.wire import collection
@@ -51,7 +51,7 @@ class AuditEntry(TypedDict):
     query=AuditFilters,
     answer=Page[AuditEntry],
 )
-async def read_audit(visit: Visit) -> web.Response:
+async def read_audit(visit: Visit) -> Reply:
     wanted, actions = visit.narrowed(), visit.guard.actions
     limit = wanted.pop("limit", 100)
     if "action" in wanted and wanted["action"] not in actions:

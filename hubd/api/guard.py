@@ -10,6 +10,7 @@ from aiohttp import web
 from hubd.api.failures import failure
 from hubd.api.fields import read_query
 from hubd.api.intake import Intake
+from hubd.api.reply import Reply
 from hubd.api.routes import Route
 from hubd.api.visit import Visit
 from hubd.errors import Forbidden, NotFound, Unauthorized, without_suggestion
@@ -22,6 +23,8 @@ from hubd.store import run_origins
 
 _ANSWERED_AT_ONCE = ("/healthz", "/readyz", "/metrics")
 _START_SECONDS = 30
+# Takes a request, and the variables of its path.
+Guarded = Callable[[web.BaseRequest, dict[str, str]], Awaitable[Reply]]
 
 
 class Guard:
@@ -33,16 +36,15 @@ class Guard:
         self.started = asyncio.Event()
         self.actions = {"refused"}
 
-    def before(self, route: Route) -> Callable[[web.Request], Awaitable[web.StreamResponse]]:
-        """A wrapper rather than a middleware, which aiohttp would put together anew for each request."""
+    def before(self, route: Route) -> Guarded:
         if route.audit is not None:
             self.actions.add(route.audit)
         known, scopes, handler = self.tokens.known, route.scopes, route.handler
         started = self.started.is_set
         of_a_run, reads_query = "{run}" in route.path, route.query is not dict
 
-        async def guarded(request: web.Request) -> web.StreamResponse:
-            visit = Visit(self, route, request, NOBODY)
+        async def guarded(request: web.BaseRequest, names: dict[str, str]) -> Reply:
+            visit = Visit(self, route, request, names.copy(), NOBODY)
             try:
                 if not started() and route.path not in _ANSWERED_AT_ONCE:
                     await self._await_start()
@@ -71,13 +73,13 @@ class Guard:
         with suppress(TimeoutError):
             await asyncio.wait_for(self.started.wait(), _START_SECONDS)
 
-    async def authenticate(self, request: web.Request, route: Route) -> Token:
+    async def authenticate(self, request: web.BaseRequest, route: Route) -> Token:
         secret = _secret(request)
         # Metrics are how an outage comes to be known.
         watching = route.path == "/metrics"
         return self.tokens.known(secret) or await self.tokens.look_up(secret, even_in_an_outage=watching)
 
-    async def _audited(self, visit: Visit) -> web.StreamResponse:
+    async def _audited(self, visit: Visit) -> Reply:
         """The entry comes first, so that no crash leaves a change without one."""
         assert visit.route.audit is not None
         entry = _entry(visit, visit.token, visit.route.audit)
@@ -90,7 +92,7 @@ class Guard:
         await audit.complete(self.services, entry_id, entry)
         return response
 
-    def _refuse(self, visit: Visit, error: Exception) -> web.Response:
+    def _refuse(self, visit: Visit, error: Exception) -> Reply:
         if isinstance(error, Unauthorized | Forbidden | _Hidden):
             route, token = visit.route, error.token if isinstance(error, Expired) else visit.token
             entry = _entry(visit, token, "refused")._replace(status=error.status)
@@ -105,7 +107,7 @@ class _Hidden(NotFound):
     """Another's run, which must look like one that is not there."""
 
 
-def _secret(request: web.Request) -> str:
+def _secret(request: web.BaseRequest) -> str:
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     return secret if scheme.lower() == "bearer" else ""
 
@@ -137,7 +139,7 @@ async def _check_run(visit: Visit) -> None:
     visit.note(project=origin.project, flow=origin.flow)
 
 
-def _failure(visit: Visit, error: Exception) -> web.Response:
+def _failure(visit: Visit, error: Exception) -> Reply:
     token = visit.token
     if isinstance(error, NotFound) and (token.project is not None or "read" not in token.scopes):
         error = NotFound(without_suggestion(error.message))

@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from hubd.api.reply import Reply
 from hubd.api.routes import PUBLIC, Media, Routes
 from hubd.api.visit import Visit
 from hubd.api.wire import answer
@@ -25,7 +26,7 @@ class Health(TypedDict):
 
 # Monitors add queries of their own, so these three take any.
 @route("GET /healthz", "Whether the process serves", scope=PUBLIC, query=dict, answer=Health)
-async def healthy(visit: Visit) -> web.Response:
+async def healthy(visit: Visit) -> Reply:
     return answer({"status": "ok"})
 
 
@@ -36,7 +37,7 @@ async def healthy(visit: Visit) -> web.Response:
     query=dict,
     answer=Health,
 )
-async def ready(visit: Visit) -> web.Response:
+async def ready(visit: Visit) -> Reply:
     services = visit.services
     if services.draining or not visit.guard.started.is_set():
         raise Unavailable("The hub is stopping" if services.draining else "The hub is starting")
@@ -57,7 +58,7 @@ async def ready(visit: Visit) -> web.Response:
     query=dict,
     answer=Media("text/plain"),
 )
-async def metrics(visit: Visit) -> web.Response:
+async def metrics(visit: Visit) -> Reply:
     services = visit.services
     await services.metrics.for_alerts.read(services)
     body = services.metrics.scrape(services, services.elector.hosts.values())
@@ -84,7 +85,7 @@ def _own_series(text: str, token: Token) -> str:
     narrows=True,
     answer=dict[str, Any],
 )
-async def describe(visit: Visit) -> web.Response:
+async def describe(visit: Visit) -> Reply:
     from hubd.api.openapi import document
 
     body = await asyncio.to_thread(document, visit.services.settings.metrics.public)

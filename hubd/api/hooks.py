@@ -4,9 +4,8 @@ import asyncio
 from dataclasses import replace
 from typing import Any
 
-from aiohttp import web
-
 from hubd.api import answers
+from hubd.api.reply import Reply
 from hubd.api.routes import PUBLIC, Media, Routes
 from hubd.api.runs import outcome_answer
 from hubd.api.visit import Visit
@@ -42,7 +41,7 @@ class _WrongMethod(HubError):
     answer=answers.Called,
     statuses={202: "Stored, now or before", 200: "With `wait`: completed", 424: "With `wait`: failed"},
 )
-async def hook(visit: Visit) -> web.Response:
+async def hook(visit: Visit) -> Reply:
     services, request, project = visit.services, visit.request, visit.names["project"]
     target = await webhooks.find(services, project, visit.names["path"].removesuffix("/"))
     trigger = target.hook

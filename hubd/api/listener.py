@@ -76,7 +76,7 @@ class Connection(web.RequestHandler):
         status: int = 500,
         exc: BaseException | None = None,
         message: str | None = None,
-    ) -> web.StreamResponse:
+    ) -> Any:
         """aiohttp would log each malformed request, and quote it, token and all."""
         if not isinstance(exc, HttpProcessingError):
             return super().handle_error(request, status, exc, message)

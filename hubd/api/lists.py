@@ -6,6 +6,7 @@ from aiohttp import web
 
 from hubd.api.fields import one_of
 from hubd.api.projects import PROJECT, target
+from hubd.api.reply import Reply
 from hubd.api.routes import Media, Page, Routes
 from hubd.api.visit import Visit
 from hubd.api.wire import answer, collection, large_answer, parse_json
@@ -97,7 +98,7 @@ def _described(info: ListInfo) -> dict[str, Any]:
 
 
 @route(f"GET {PROJECT}/lists", "List a project's lists", scope="read", answer=Page[ListSummary])
-async def list_lists(visit: Visit) -> web.Response:
+async def list_lists(visit: Visit) -> Reply:
     pool = visit.services.database.pool
     return collection(
         [_described(info) for info in await lists_api.catalog(pool, (await visit.project())["id"])]
@@ -111,7 +112,7 @@ async def list_lists(visit: Visit) -> web.Response:
     query=Reading,
     answer=(ListRows, *(Media(kind.partition(";")[0]) for kind in _FORMATS.values())),
 )
-async def read_list(visit: Visit) -> web.StreamResponse:
+async def read_list(visit: Visit) -> Reply:
     services = visit.services
     options = visit.query
     form = options.get("format", "json")
@@ -166,7 +167,7 @@ async def read_list(visit: Visit) -> web.StreamResponse:
     body=_ROWS,
     answer=Written,
 )
-async def write_list(visit: Visit) -> web.Response:
+async def write_list(visit: Visit) -> Reply:
     request, options = visit.request, dict(visit.query)
     modes = ("replace",) if request.method == "PUT" else ("append", "upsert", "delete")
     mode = one_of("mode", options.pop("mode", modes[0]), modes)
@@ -230,13 +231,13 @@ async def _file_rows(visit: Visit, spec: ListSpec, mode: str, job: RunJob, optio
 
 
 @route(f"GET {PROJECT}/variables", "List variables with their values", scope="read", answer=Page[Variable])
-async def list_variables(visit: Visit) -> web.Response:
+async def list_variables(visit: Visit) -> Reply:
     variables = list((await variable_views(visit.services, await visit.project())).values())
     return collection(await shown(visit.services, visit.names["project"], variables, large=True))
 
 
 @route(f"GET {_VARIABLE}", "Read a variable", scope="read", answer=Variable)
-async def get_variable(visit: Visit) -> web.Response:
+async def get_variable(visit: Visit) -> Reply:
     variables = await variable_views(visit.services, await visit.project())
     name = visit.names["variable"]
     if name not in variables:
@@ -245,7 +246,7 @@ async def get_variable(visit: Visit) -> web.Response:
 
 
 @route(f"PUT {_VARIABLE}", "Set a variable", scope="write", audit="variable.set", body=Value, answer=Variable)
-async def set_variable(visit: Visit) -> web.Response:
+async def set_variable(visit: Visit) -> Reply:
     fields, convert = await visit.untyped_fields()
     if "value" not in fields:
         raise BadRequest('The body must be {"value": ...}')

@@ -8,7 +8,7 @@ from typing import Any, TypedDict
 
 import msgspec
 
-from hubd.api.app import served
+from hubd.api.router import served
 from hubd.api.routes import ANY_METHOD, Media, Route
 
 _ALL_METHODS = ("GET", "POST", "PUT", "PATCH", "DELETE")

@@ -7,6 +7,7 @@ from typing import Any, TypedDict
 from aiohttp import web
 
 from hubd.api import answers
+from hubd.api.reply import Reply
 from hubd.api.routes import Media, Page, Routes
 from hubd.api.visit import Visit
 from hubd.api.wire import answer, collection
@@ -45,7 +46,7 @@ async def _view(visit: Visit, row: Any) -> dict[str, Any]:
 
 
 @route("GET /v1/nodes", "List the cluster's nodes", scope="read", narrows=True, answer=Page[answers.Node])
-async def list_nodes(visit: Visit) -> web.Response:
+async def list_nodes(visit: Visit) -> Reply:
     this = visit.services.elector.node.name
     return collection(
         [
@@ -65,7 +66,7 @@ async def list_nodes(visit: Visit) -> web.Response:
     body=_ZIP,
     answer=answers.Deployed,
 )
-async def upload(visit: Visit) -> web.Response:
+async def upload(visit: Visit) -> Reply:
     package = await asyncio.to_thread(Package.from_zip, await visit.body(MAX_PACKAGE_BYTES))
     # Before any of its code runs.
     name = await asyncio.to_thread(_name_in, package)
@@ -88,13 +89,13 @@ def _name_in(package: Package) -> str:
 
 
 @route("GET /v1/projects", "List projects", scope="read", narrows=True, answer=Page[answers.Project])
-async def list_projects(visit: Visit) -> web.Response:
+async def list_projects(visit: Visit) -> Reply:
     rows = await projects.every(visit.services.database.pool)
     return collection([await _view(visit, row) for row in rows if visit.token.sees(row["name"])])
 
 
 @route(f"GET {PROJECT}", "Show a project and its flows", scope="read", narrows=True, answer=answers.Project)
-async def show_project(visit: Visit) -> web.Response:
+async def show_project(visit: Visit) -> Reply:
     return answer(await _view(visit, await visit.project()))
 
 
@@ -105,7 +106,7 @@ async def show_project(visit: Visit) -> web.Response:
     audit="project.delete",
     answer=answers.Deleted,
 )
-async def delete_project(visit: Visit) -> web.Response:
+async def delete_project(visit: Visit) -> Reply:
     await deploy.delete_project(*target(visit))
     return answer({"project": visit.names["project"], "deleted": True})
 
@@ -117,7 +118,7 @@ async def delete_project(visit: Visit) -> web.Response:
     audit="project.deactivate",
     answer=answers.Project,
 )
-async def deactivate(visit: Visit) -> web.StreamResponse:
+async def deactivate(visit: Visit) -> Reply:
     await deploy.deactivate(*target(visit))
     await visit.services.elector.sweep()
     return await show_project(visit)
@@ -127,7 +128,7 @@ async def deactivate(visit: Visit) -> web.StreamResponse:
     f"POST {PROJECT}/pause", "Pause a project", scope="operate", audit="project.pause", answer=answers.Project
 )
 @route(f"POST {_FLOW}/pause", "Pause a flow", scope="operate", audit="flow.pause", answer=answers.Project)
-async def pause(visit: Visit) -> web.StreamResponse:
+async def pause(visit: Visit) -> Reply:
     await deploy.pause(*target(visit), visit.names.get("flow"), True)
     return await show_project(visit)
 
@@ -140,7 +141,7 @@ async def pause(visit: Visit) -> web.StreamResponse:
     answer=answers.Project,
 )
 @route(f"POST {_FLOW}/resume", "Resume a flow", scope="operate", audit="flow.resume", answer=answers.Project)
-async def resume(visit: Visit) -> web.StreamResponse:
+async def resume(visit: Visit) -> Reply:
     await deploy.pause(*target(visit), visit.names.get("flow"), False)
     return await show_project(visit)
 
@@ -154,7 +155,7 @@ async def resume(visit: Visit) -> web.StreamResponse:
     body=Copy,
     answer=answers.Deployed,
 )
-async def duplicate(visit: Visit) -> web.Response:
+async def duplicate(visit: Visit) -> Reply:
     if visit.token.project is not None:
         raise visit.token.out_of_reach()
     name = {**visit.query, **await visit.fields()}.get("name")
@@ -163,7 +164,7 @@ async def duplicate(visit: Visit) -> web.Response:
 
 
 @route(f"GET {PROJECT}/versions", "List versions, newest first", scope="read", answer=Page[answers.Version])
-async def list_versions(visit: Visit) -> web.Response:
+async def list_versions(visit: Visit) -> Reply:
     rows = await projects.versions(visit.services.database.pool, (await visit.project())["id"])
     keys = ("state", "digest", "size", "created_at", "activated_at")
     return collection([{"version": row["number"], **{key: row[key] for key in keys}} for row in rows])
@@ -176,13 +177,13 @@ async def list_versions(visit: Visit) -> web.Response:
     audit="version.activate",
     answer=answers.Deployed,
 )
-async def activate(visit: Visit) -> web.Response:
+async def activate(visit: Visit) -> Reply:
     return answer(asdict(await deploy.activate(*target(visit), _number(visit))))
 
 
 # A package may hold keys and passwords, so `read` is not enough.
 @route(f"GET {_VERSION}/package", "Download a version's package", scope="admin", answer=_ZIP)
-async def download(visit: Visit) -> web.Response:
+async def download(visit: Visit) -> Reply:
     row, number = await visit.project(), _number(visit)
     data = await projects.package(visit.services.database.pool, row["id"], number)
     disposition = f'attachment; filename="{row["name"]}-{number}.hubpkg"'
@@ -196,7 +197,7 @@ async def download(visit: Visit) -> web.Response:
     audit="version.delete",
     answer=answers.Deleted,
 )
-async def delete_version(visit: Visit) -> web.Response:
+async def delete_version(visit: Visit) -> Reply:
     number = _number(visit)
     await deploy.delete_version(*target(visit), number)
     return answer({"project": visit.names["project"], "version": number, "deleted": True})

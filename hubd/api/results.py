@@ -2,10 +2,9 @@
 
 from typing import TypedDict
 
-from aiohttp import web
-
 from hubd.api import answers
 from hubd.api.fields import Duration
+from hubd.api.reply import Reply
 from hubd.api.routes import Routes
 from hubd.api.runs import DEFAULT_WAIT, outcome_answer
 from hubd.api.visit import Visit
@@ -26,7 +25,7 @@ class Waiting(TypedDict, total=False):
     answer=answers.Called,
     statuses={200: "Completed", 202: "Unfinished", 424: "Failed or cancelled"},
 )
-async def result(visit: Visit) -> web.Response:
+async def result(visit: Visit) -> Reply:
     wait = visit.query.get("wait", DEFAULT_WAIT)
     project, outcome = await result_of(visit.services, visit.names["run"], wait)
     await visit.check_token()

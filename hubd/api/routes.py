@@ -5,13 +5,13 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, Literal, TypedDict, TypeVar
 
-from aiohttp import web
+from hubd.api.reply import Reply
 
 if TYPE_CHECKING:
     from hubd.api.visit import Visit
 
 T = TypeVar("T")
-Handler = Callable[["Visit"], Awaitable[web.StreamResponse]]
+Handler = Callable[["Visit"], Awaitable[Reply]]
 Scope = Literal["metrics", "read", "call", "write", "operate", "admin"]
 PUBLIC: Literal["public"] = "public"
 ANY_METHOD = "*"

@@ -4,11 +4,11 @@ import asyncio
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
-from aiohttp import web
 from msgspec import Meta
 
 from hubd.api import answers
 from hubd.api.fields import Cursor, Duration, Limit
+from hubd.api.reply import Reply
 from hubd.api.routes import Page, Routes
 from hubd.api.visit import Visit
 from hubd.api.wire import answer, collection, large_answer
@@ -86,7 +86,7 @@ class Resolution(TypedDict):
     statuses={200: "Completed", 202: "Unfinished", 424: "Failed or cancelled"},
     headers={"Idempotency-Key": "For seven days, the same key joins or returns that flow's run."},
 )
-async def call(visit: Visit) -> web.Response:
+async def call(visit: Visit) -> Reply:
     params, convert = await visit.untyped_fields()
     key = visit.request.headers.get("Idempotency-Key")
     if key == "":
@@ -116,7 +116,7 @@ async def call(visit: Visit) -> web.Response:
     return await outcome_answer(services, names["project"], outcome)
 
 
-async def outcome_answer(services: Services, project: str, outcome: Outcome) -> web.Response:
+async def outcome_answer(services: Services, project: str, outcome: Outcome) -> Reply:
     status, result = _STATUS_CODES.get(outcome.status, 202), outcome.result or b""
     if len(result) > 64 and (len(result) > LARGE_BYTES or references(result)):
         await table_chunks.fetch(services.database.pool, outcome.project_id, references(result))
@@ -149,7 +149,7 @@ async def run_filter(visit: Visit) -> runs.RunFilter:
     query=RunPaging,
     answer=Page[answers.RunSummary],
 )
-async def list_runs(visit: Visit) -> web.Response:
+async def list_runs(visit: Visit) -> Reply:
     limit = visit.query.get("limit", 100)
     rows = await run_search.search(visit.services.database.pool, await run_filter(visit), limit + 1)
     cursor = str(rows[limit - 1]["id"]) if len(rows) > limit else None
@@ -159,7 +159,7 @@ async def list_runs(visit: Visit) -> web.Response:
 @route(
     "GET /v1/runs/{run}", "Show a run and its steps", scope=("read", "call", "operate"), answer=answers.Run
 )
-async def show_run(visit: Visit) -> web.Response:
+async def show_run(visit: Visit) -> Reply:
     past = await read_run(visit.services, visit.names["run"])
     view = await asyncio.to_thread(run_views.run_view, past)
     view = await shown(visit.services, view["project"], view, large=True)
@@ -173,7 +173,7 @@ async def show_run(visit: Visit) -> web.Response:
     query=LogPaging,
     answer=Page[answers.LogLine],
 )
-async def logs(visit: Visit) -> web.Response:
+async def logs(visit: Visit) -> Reply:
     services, run_id = visit.services, visit.names["run"]
     rows = await runs.logs(services.database.pool, run_id, visit.query.get("cursor", 0), _LOG_COMMITS_A_PAGE)
     if not rows:
@@ -189,7 +189,7 @@ async def logs(visit: Visit) -> web.Response:
     audit="run.cancel",
     answer=answers.RunState,
 )
-async def cancel(visit: Visit) -> web.Response:
+async def cancel(visit: Visit) -> Reply:
     run_id = visit.names["run"]
     return answer({"id": run_id, "status": await operating.cancel(visit.services, run_id)})
 
@@ -203,7 +203,7 @@ async def cancel(visit: Visit) -> web.Response:
     body=Retry,
     answer=answers.RunState,
 )
-async def retry(visit: Visit) -> web.Response:
+async def retry(visit: Visit) -> Reply:
     options = await _options(visit)
     status = await operating.retry(*await run_target(visit), options.get("confirm", False))
     return answer({"id": visit.names["run"], "status": status})
@@ -218,7 +218,7 @@ async def retry(visit: Visit) -> web.Response:
     body=Replay,
     answer=answers.Replayed,
 )
-async def replay_run(visit: Visit) -> web.Response:
+async def replay_run(visit: Visit) -> Reply:
     options = await _options(visit)
     flags = options.get("dry_run", False), options.get("confirm", False)
     target = await run_target(visit)
@@ -236,7 +236,7 @@ async def replay_run(visit: Visit) -> web.Response:
     body=Backfill,
     answer=answers.Backfilled,
 )
-async def backfill_flow(visit: Visit) -> web.Response:
+async def backfill_flow(visit: Visit) -> Reply:
     options = await _options(visit)
     if "from" not in options or "to" not in options:
         raise BadRequest("A backfill needs `from` and `to`")
@@ -254,7 +254,7 @@ async def backfill_flow(visit: Visit) -> web.Response:
     body=Resolution,
     answer=answers.RunState,
 )
-async def resolve(visit: Visit) -> web.Response:
+async def resolve(visit: Visit) -> Reply:
     fields = await visit.fields()
     visit.note(**{name: value for name, value in fields.items() if name != "output"})
     fields["went_through"] = fields.pop("outcome") == "went_through"

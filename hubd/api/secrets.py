@@ -3,10 +3,9 @@
 from datetime import datetime
 from typing import TypedDict
 
-from aiohttp import web
-
 from hubd.api.fields import Duration
 from hubd.api.projects import PROJECT
+from hubd.api.reply import Reply
 from hubd.api.routes import Page, Routes
 from hubd.api.visit import Visit
 from hubd.api.wire import answer, collection
@@ -57,7 +56,7 @@ class ConnectionTried(TypedDict):
 
 
 @route(f"GET {PROJECT}/secrets", "Name the secrets that are set or needed", scope="read", answer=Page[Secret])
-async def list_secrets(visit: Visit) -> web.Response:
+async def list_secrets(visit: Visit) -> Reply:
     row = await visit.project()
     version = await declared_version(visit.services, row["id"], row["active_version"])
     return collection(await secret_views(visit.services, row["id"], version.project))
@@ -71,7 +70,7 @@ async def list_secrets(visit: Visit) -> web.Response:
     body=SecretValue,
     answer=SecretChanged,
 )
-async def set_secret(visit: Visit) -> web.Response:
+async def set_secret(visit: Visit) -> Reply:
     # Not by its model, whose errors quote what they were given.
     fields, _ = await visit.untyped_fields()
     if fields.keys() != {"value"}:
@@ -83,7 +82,7 @@ async def set_secret(visit: Visit) -> web.Response:
 
 
 @route(f"DELETE {_SECRET}", "Delete a secret", scope="admin", audit="secret.delete", answer=SecretChanged)
-async def delete_secret(visit: Visit) -> web.Response:
+async def delete_secret(visit: Visit) -> Reply:
     project, name = visit.names["project"], visit.names["secret"]
     await secrets.delete_secret(visit.services, project, name)
     visit.note(secret=name)
@@ -97,7 +96,7 @@ async def delete_secret(visit: Visit) -> web.Response:
     audit="secret.rotate",
     answer=KeyRotated,
 )
-async def rotate(visit: Visit) -> web.Response:
+async def rotate(visit: Visit) -> Reply:
     return answer(await secrets.rotate_key(visit.services))
 
 
@@ -109,7 +108,7 @@ async def rotate(visit: Visit) -> web.Response:
     query=ConnectionTestQuery,
     answer=Page[ConnectionTried],
 )
-async def try_connections(visit: Visit) -> web.Response:
+async def try_connections(visit: Visit) -> Reply:
     given = visit.query
     seconds = given.get("timeout", connection_tests.DEFAULT_SECONDS)
     if not 0 < seconds <= connection_tests.MAX_SECONDS:

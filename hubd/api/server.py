@@ -15,9 +15,9 @@ import structlog
 from aiohttp import web
 from structlog.typing import Processor
 
-from hubd.api.app import make_app
 from hubd.api.guard import Guard
 from hubd.api.listener import Listener
+from hubd.api.router import Router
 from hubd.api.systemd import Systemd
 from hubd.api.tls import Certificate
 from hubd.config import Settings
@@ -87,7 +87,7 @@ async def _serve(
             settings.data_dir / TOKEN_FILE, secrets.token_urlsafe(32)
         )
         guard = Guard(elector.services, token)
-        runner = web.AppRunner(make_app(guard), shutdown_timeout=_LAST_ANSWERS_SECONDS)
+        runner = web.ServerRunner(web.Server(Router(guard).handle), shutdown_timeout=_LAST_ANSWERS_SECONDS)
         await runner.setup()
         duties = [keep_running(guard.tokens.keep_current), keep_running(guard.refusals.keep_writing)]
         if tls is not None:
@@ -123,7 +123,7 @@ async def _serve(
     log.info("stopped")
 
 
-async def _listen(runner: web.AppRunner, settings: Settings, tls: Certificate | None) -> asyncio.Server:
+async def _listen(runner: web.ServerRunner, settings: Settings, tls: Certificate | None) -> asyncio.Server:
     assert runner.server is not None
     try:
         return await Listener(runner.server, settings).start(tls.context if tls else None)

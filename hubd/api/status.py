@@ -3,9 +3,9 @@
 from datetime import datetime
 from typing import Annotated, TypedDict
 
-from aiohttp import web
 from msgspec import Meta
 
+from hubd.api.reply import Reply
 from hubd.api.routes import Routes
 from hubd.api.visit import Visit
 from hubd.api.wire import answer
@@ -48,7 +48,7 @@ class Status(TypedDict):
     query=Place,
     answer=Status,
 )
-async def show_status(visit: Visit) -> web.Response:
+async def show_status(visit: Visit) -> Reply:
     services, wanted = visit.services, visit.narrowed()
     only_project, only_flow = wanted.get("project"), wanted.get("flow")
     # A misspelt name must not pass for one with which all is well.

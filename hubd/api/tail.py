@@ -45,7 +45,7 @@ async def follow(visit: Visit) -> web.StreamResponse:
                 await _stream(visit, tail, response)
             except Exception as error:
                 if _connected(visit):
-                    await response.write(b"event: end\ndata: %b\n\n" % failure(error, visit.request).body)  # type: ignore[str-format]
+                    await response.write(b"event: end\ndata: %b\n\n" % failure(error, visit.request).body)
     finally:
         _listeners.discard(tail)
     return response

@@ -5,10 +5,10 @@ import secrets
 from datetime import UTC, datetime, timedelta
 from typing import Annotated, Any, NotRequired, TypedDict
 
-from aiohttp import web
 from msgspec import Meta
 
 from hubd.api.fields import Duration
+from hubd.api.reply import JsonReply, Reply
 from hubd.api.routes import Page, Routes, Scope
 from hubd.api.visit import Visit
 from hubd.api.wire import answer, collection
@@ -16,6 +16,7 @@ from hubd.errors import Conflict, Invalid
 from hubd.runtime.project_views import declared_version
 from hubd.runtime.tokens import ADMIN, SECRET, digest_of, new_secret
 from hubd.store import projects, tokens
+from hubd.values import jsonio
 
 route = Routes()
 _NAME = re.compile(r"[^\W_][\w.@-]{0,63}")
@@ -52,14 +53,14 @@ def _view(row: Any) -> dict[str, Any]:
 
 
 @route("GET /v1/tokens", "List tokens", scope="admin", answer=Page[Token])
-async def list_tokens(visit: Visit) -> web.Response:
+async def list_tokens(visit: Visit) -> Reply:
     return collection([_view(row) for row in await tokens.every(visit.services.database.pool)])
 
 
 @route(
     "POST /v1/tokens", "Make a token", scope="admin", audit="token.create", body=NewToken, answer=MadeToken
 )
-async def create(visit: Visit) -> web.Response:
+async def create(visit: Visit) -> Reply:
     fields = await visit.fields()
     token_id = secrets.token_hex(8)
     name, project, flow = (
@@ -88,9 +89,7 @@ async def create(visit: Visit) -> web.Response:
     )
     visit.note(id=row["id"])
     await visit.guard.tokens.refreshed()
-    response = answer({**_view(row), "token": secret})
-    response.headers["Cache-Control"] = "no-store"
-    return response
+    return JsonReply(jsonio.dumps({**_view(row), "token": secret}), 200, "Cache-Control: no-store")
 
 
 def _expiry(fields: dict[str, Any]) -> datetime | None:
@@ -125,7 +124,7 @@ async def _check_reach(visit: Visit, scopes: list[str], project: str | None, flo
     audit="token.revoke",
     answer=Token,
 )
-async def revoke(visit: Visit) -> web.Response:
+async def revoke(visit: Visit) -> Reply:
     given = visit.names["token"]
     if given == ADMIN:
         raise Conflict("The hub's own token is changed in admin.token or HUBD_ADMIN_TOKEN, with a restart")

@@ -3,10 +3,10 @@
 from datetime import datetime
 from typing import Annotated, Any, TypedDict
 
-from aiohttp import web
 from msgspec import Meta
 
 from hubd.api import answers
+from hubd.api.reply import Reply
 from hubd.api.routes import Page, Routes
 from hubd.api.runs import RunFilters, run_filter
 from hubd.api.visit import Visit
@@ -81,7 +81,7 @@ class Released(TypedDict):
     query=RunFilters,
     answer=Page[Totals],
 )
-async def stats(visit: Visit) -> web.Response:
+async def stats(visit: Visit) -> Reply:
     rows = await run_search.totals(visit.services.database.pool, await run_filter(visit))
     shown = ("project", "flow", "status", "count", "first_at", "last_at")
     return collection([{**{key: row[key] for key in shown}, "duration": _durations(row)} for row in rows])
@@ -95,7 +95,7 @@ def _durations(row: Any) -> Durations | None:
 
 
 @route("GET /v1/hold", "Whether the hub is held", scope="read", narrows=True, answer=Hold)
-async def show_hold(visit: Visit) -> web.Response:
+async def show_hold(visit: Visit) -> Reply:
     pool = visit.services.database.pool
     if (held := await holds.current(pool)) is None:
         return answer({"held": False, "since": None, "reason": None, "unfinished_runs": 0})
@@ -111,7 +111,7 @@ async def show_hold(visit: Visit) -> web.Response:
     body=ReleaseOptions,
     answer=Released,
 )
-async def release(visit: Visit) -> web.Response:
+async def release(visit: Visit) -> Reply:
     options = {"dry_run": False, "nothing_lost": False, **await visit.fields()}
     visit.note(**options)
     return answer(await hold.release(visit.services, **options))

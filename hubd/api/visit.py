@@ -29,14 +29,16 @@ _BYTES_A_VALUE = 64
 class Visit:
     __slots__ = ("guard", "held", "names", "noted", "query", "request", "route", "services", "token")
 
-    def __init__(self, guard: "Guard", route: Route, request: web.Request, token: Token) -> None:
+    def __init__(
+        self, guard: "Guard", route: Route, request: web.BaseRequest, names: dict[str, str], token: Token
+    ) -> None:
         self.guard = guard
         self.services = guard.services
         self.route = route
         self.request = request
         self.token = token
         # The path's variables, and the query's values in their declared types.
-        self.names: dict[str, str] = request.match_info
+        self.names = names
         self.query: dict[str, Any] = {}
         self.noted: dict[str, Any] = {}
         # Bytes of the body that count against the node's allowance until the request is answered.

@@ -6,6 +6,7 @@ from typing import Any
 
 from aiohttp import web
 
+from hubd.api.reply import JsonReply, Reply
 from hubd.errors import BadRequest, Invalid, TooLarge
 from hubd.values import jsonio
 from hubd.values.large import LARGE_BYTES
@@ -14,17 +15,17 @@ from hubd.values.large import LARGE_BYTES
 MAX_JSON_VALUES = 4_000_000
 
 
-def answer(value: Any, status: int = 200) -> web.Response:
-    return web.Response(body=jsonio.dumps(value), status=status, content_type="application/json")
+def answer(value: Any, status: int = 200) -> JsonReply:
+    return JsonReply(jsonio.dumps(value), status)
 
 
-async def large_answer(view: Callable[[], Any], status: int = 200) -> web.Response:
+async def large_answer(view: Callable[[], Any], status: int = 200) -> Reply:
     """Made in a thread, so that other requests get their turns."""
     body = await asyncio.to_thread(lambda: jsonio.dumps(view(), pausing=True))
     return web.Response(body=body, status=status, content_type="application/json")
 
 
-def collection(items: Sequence[Any], cursor: str | None = None) -> web.Response:
+def collection(items: Sequence[Any], cursor: str | None = None) -> Reply:
     return answer({"items": items, "next": cursor})
 
 

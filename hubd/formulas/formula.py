@@ -96,6 +96,11 @@ class Formula:
         return _build(source, True, iter(range(MAX_PARTS)), 0)
 
     @property
+    def bare_name(self) -> str | None:
+        """The name that is the whole formula, if one is."""
+        return self._path[0] if len(self._path) == 1 else None
+
+    @property
     def spec(self) -> list[Any]:
         return ["template" if self._is_template else "formula", self.source]
 

@@ -112,13 +112,6 @@ class StepConfig(Described):
 
 
 @dataclass(slots=True)
-class Encoded:
-    """An output that a worker has encoded already."""
-
-    data: bytes
-
-
-@dataclass(slots=True)
 class Routed:
     """An output, and which of the step's children it lets through."""
 
@@ -195,6 +188,8 @@ class Action:
     # Whether it needs `bind`, and whether `run` gives the output as a worker has encoded it.
     binds = False
     encodes = False
+    # Whether it only hands its inputs on, so that one which is a step's whole output may come as Encoded.
+    hands_on = False
     # The SQL connection whose transaction it shares, in a transactional flow.
     joins: str | None = None
 

@@ -41,6 +41,7 @@ def add_flow(build: Build, name: str, spot: Spot) -> None:
     if config.result is not None and plan.main.nodes:
         sight = Sight(IN_A_RUN, facts.known_params, plan.main.nodes.get, facts.step_names)
         plan.result, plan.result_uses = formula("result", config.result, sight)
+        plan.result_step = plan.result.bare_name if plan.result.bare_name in plan.result_uses.steps else None
     if config.concurrency_key is not None:
         sight = Sight(BEFORE_THE_RUN, facts.known_params, all_steps=facts.step_names)
         plan.concurrency_key, plan.key_uses = formula("concurrency_key", config.concurrency_key, sight)
@@ -70,6 +71,8 @@ def add_plan(
     plan = Plan(name, spot.place, block, "list", params=facts.params, groups=compiled_groups, finals=finals)
     if isinstance(steps.value, dict):
         plan.style = "vertices" if facts.vertices else "graph"
+    elif finals:
+        plan.result_step = finals[-1]
     build.project.flows[name] = plan
     return plan
 

@@ -21,6 +21,7 @@ from hubd.project.params import declare
 from hubd.project.plan import REQUIRED, Project
 from hubd.project.requirements import read_requirements
 from hubd.project.samples import fingerprint, read_sample
+from hubd.project.scope import handed_on
 from hubd.project.spot import MAX_PROBLEMS, Spot, keys_of
 from hubd.project.vertices import add_vertex_flows
 from hubd.project.wiring import find_cycle
@@ -53,6 +54,7 @@ def check_project(files: Mapping[str, bytes], kinds: Kinds) -> tuple[Project, li
     for plan in build.project.flows.values():
         for node in plan.main.walk():
             node.stateful = node.uses.stateful or node.seals is not None
+            node.uses.handed_on = handed_on(node)
     problems.sort(key=lambda problem: (problem.file != PROJECT_FILE, problem.file or "", problem.line or 0))
     return build.project, problems
 

@@ -32,6 +32,8 @@ class Uses:
     """What some formulas name, and what the step around them reads and writes."""
 
     steps: set[str] = field(default_factory=set)
+    # Those of `steps` whose outputs are only handed on whole, and so need no decoding.
+    handed_on: set[str] = field(default_factory=set)
     # Names in scope other than steps and `params`, such as `vars` or `item`.
     extras: set[str] = field(default_factory=set)
     lists: set[str] = field(default_factory=set)
@@ -159,6 +161,8 @@ class Plan:
     # The steps whose outputs make the result, if there is no formula for it.
     finals: list[str] = field(default_factory=list)
     result: Formula | None = None
+    # The step whose output is the whole result, if one is.
+    result_step: str | None = None
     result_uses: Uses = field(default_factory=Uses)
     overlap: str = "skip"
     # The kinds of trigger whose runs wait for all earlier runs of the flow.

@@ -53,6 +53,16 @@ def note_uses(formula: Formula, uses: Uses) -> None:
             {"lists": uses.lists, "vars": uses.variables, "steps": uses.steps}[root].add(rest[0])
 
 
+def handed_on(node: Node) -> set[str]:
+    """The steps whose outputs the node passes to a function whole, and reads in no other way."""
+    if not node.action.hands_on or "steps" in node.uses.extras:
+        return set()
+    inputs, each = node.action.inputs.values(), node.for_each
+    readers = [node.when, *(formula for formula in inputs if formula.bare_name is None)]
+    readers += (each.over, each.when, each.skip_if, each.reject) if each else ()
+    return node.uses.steps.difference(*(formula.names for formula in readers if formula))
+
+
 def check_names(formula: Formula, spot: Spot, sight: Sight, build: "Build", uses: Uses) -> None:
     project = build.project
     for path in sorted(formula.paths, key=str):

@@ -13,18 +13,18 @@ from hubd.engine.tasks import PENDING, SUSPENDED, Task
 from hubd.errors import StepError
 from hubd.formulas.formula import TooHeavy
 from hubd.kinds.connection import C
-from hubd.kinds.step import Encoded, Routed, Sleep, Subflow, WriteMode, as_items
-from hubd.runtime import appends, staging, subflows
+from hubd.kinds.step import Routed, Sleep, Subflow, WriteMode, as_items
+from hubd.runtime import appends, gates, staging, subflows
 from hubd.runtime.connections import connection_of, limit_of
 from hubd.runtime.evaluator import Evaluator
-from hubd.runtime.gates import fingerprint
 from hubd.runtime.intent import Intent
 from hubd.runtime.output_checks import check_same_rows, lets_through
 from hubd.runtime.scope import error_value, idempotency_key, output_of, scope_for
 from hubd.runtime.session import Session
 from hubd.store import projects, table_chunks
 from hubd.store.checkpoint import CACHE
-from hubd.values.codec import check_size, decode, encode
+from hubd.values.codec import check_size, decode, encode, encode_fields
+from hubd.values.encoded import Encoded
 from hubd.values.large import LARGE_BYTES, is_large
 from hubd.values.masking import Masker
 from hubd.values.spool import references
@@ -48,7 +48,7 @@ class Attempt(Evaluator):
 
     __slots__ = (
         *("run", "task", "node", "lane", "inputs", "doubted", "started", "called", "committing"),
-        *("_kept", "_cache_key", "_cached", "_unlocked", "_append", "encoded_inputs"),
+        *("_kept", "_cache_key", "_cached", "_unlocked", "_append", "encoded_inputs", "gate"),
     )
 
     def __init__(self, run: "Run", task: Task, lane: "asyncio.Task[None] | None" = None) -> None:
@@ -61,6 +61,7 @@ class Attempt(Evaluator):
         self.lane = lane
         self.inputs: dict[str, Any] | None = None
         self.encoded_inputs: bytes | None = None
+        self.gate: bytes | None = None
         self.doubted = task.status is not PENDING and task.in_doubt
         self.started = False
         # Whether a user's function has been called, and so may have had its effect.
@@ -139,7 +140,7 @@ class Attempt(Evaluator):
         if inputs is None:
             inputs = await self.resolve_inputs()
         if (self.run.bulky or self.session is not None) and is_large(inputs):
-            self.encoded_inputs = await encoded(inputs)
+            self.encoded_inputs, self.gate = await asyncio.to_thread(gates.seal, inputs)
         outcome = await node.action.run(self, inputs)
         if node.action.encodes:
             outcome = Encoded(outcome)
@@ -231,7 +232,7 @@ class Attempt(Evaluator):
     ) -> Awaitable[bytes]:
         node, task, run_id = self.node, self.task, self.run.id
         if inputs is self.inputs:
-            data = self.encoded_inputs = self.encoded_inputs or encode(inputs)
+            data = self.encoded_inputs = self.encoded_inputs or encode_fields(inputs)
         else:
             data = encode(inputs)
         if len(data) > 64:
@@ -351,7 +352,7 @@ class Attempt(Evaluator):
         if kind is Encoded:
             data = outcome.data
         elif kind is Sleep:
-            self.report(r.Waiting, outcome.until.timestamp(), None, fingerprint(self))
+            self.report(r.Waiting, outcome.until.timestamp(), None, gates.fingerprint(self))
             return None
         elif kind is Subflow:
             return subflows.start(self, outcome)
@@ -369,7 +370,7 @@ class Attempt(Evaluator):
             check_same_rows(decode(data))
         record = r.Completed(time.time(), task.frame.id, node.name, task.item, data, route)
         if task.status is not SUSPENDED:
-            record.gate = fingerprint(self)
+            record.gate = gates.fingerprint(self)
         if self.session or node.compensate or node.cache or (len(data) > 64 and references(data)):
             return self._store(record, data)
         self.run.report(task, record)
@@ -395,7 +396,7 @@ class Attempt(Evaluator):
         await self.commit(record)
 
     async def stored_inputs(self) -> bytes:
-        data = encode(self.inputs)
+        data = self.encoded_inputs or encode_fields(self.inputs or {})
         await self.run.keep_tables(data)
         return data
 

@@ -6,11 +6,11 @@ A restored task's gate goes on to say where the work was really done. This is a 
 
 from hashlib import blake2b
 from struct import Struct
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 from uuid import UUID
 
 from hubd.engine.tasks import Task
-from hubd.values.codec import encode
+from hubd.values.codec import encode_fields
 
 if TYPE_CHECKING:
     from hubd.runtime.attempt import Attempt
@@ -35,7 +35,13 @@ def digest(encoded_inputs: bytes) -> bytes:
 def fingerprint(attempt: "Attempt") -> bytes | None:
     if attempt.inputs is None:
         return None
-    return digest(attempt.encoded_inputs or encode(attempt.inputs))
+    return attempt.gate or digest(attempt.encoded_inputs or encode_fields(attempt.inputs))
+
+
+def seal(inputs: dict[str, Any]) -> tuple[bytes, bytes]:
+    """Large inputs, encoded, and their fingerprint. For a thread."""
+    data = encode_fields(inputs, pausing=True)
+    return data, digest(data)
 
 
 def sealed_by(task: Task) -> bytes | None:

@@ -13,7 +13,6 @@ from hubd.engine import rules
 from hubd.engine.machine import Do
 from hubd.engine.tasks import SUSPENDED, Task
 from hubd.errors import HubError, StepError
-from hubd.kinds.step import Encoded
 from hubd.runtime.attempt import Attempt, Postponed
 from hubd.runtime.large_values import decode_ahead
 from hubd.runtime.passed_secrets import adopt_from_result
@@ -22,6 +21,7 @@ from hubd.runtime.scope import error_value
 from hubd.store.database import is_outage, patiently
 from hubd.values.codec import encode
 from hubd.values.durations import format_duration
+from hubd.values.encoded import Encoded
 from hubd.values.masking import Masker
 from hubd.worker.protocol import printable
 

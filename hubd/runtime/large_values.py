@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from hubd.engine.records import WHOLE
-from hubd.engine.tasks import COMPLETED, ROLLED_BACK, Frame, Task
+from hubd.engine.tasks import Frame, Task
 from hubd.project.plan import Uses
+from hubd.runtime.scope import stored_output
 from hubd.values.large import LARGE_BYTES
 from hubd.values.threaded import decoded
 
@@ -18,7 +19,7 @@ if TYPE_CHECKING:
 async def decode_ahead(run: "Run", uses: Uses, frame: Frame, task: Task | None) -> None:
     """Leaves the large values that `scope_for` is about to need where it looks for them."""
     run.decoding = run.decoding or asyncio.Lock()
-    for source in map(frame.find, uses.steps):
+    for source in map(frame.find, uses.steps - uses.handed_on):
         if (data := _undecoded(source)) is not None:
             async with run.decoding:
                 if _undecoded(source) is data:
@@ -33,5 +34,5 @@ async def decode_ahead(run: "Run", uses: Uses, frame: Frame, task: Task | None) 
 
 
 def _undecoded(task: Task) -> bytes | None:
-    stands = task.status == COMPLETED and task.undone != ROLLED_BACK and task.value is msgspec.UNSET
-    return task.output if stands and task.output and len(task.output) > LARGE_BYTES else None
+    data = stored_output(task) if task.value is msgspec.UNSET else None
+    return data if data and len(data) > LARGE_BYTES else None

@@ -25,7 +25,7 @@ from hubd.runtime.gates import Origin
 from hubd.runtime.replay_family import Family, Work
 from hubd.runtime.runs import Request
 from hubd.runtime.scope import idempotency_key, scope_for
-from hubd.values.codec import MAX_VALUE_BYTES, decode, encode
+from hubd.values.codec import MAX_VALUE_BYTES, decode, encode, encode_fields
 
 if TYPE_CHECKING:
     from hubd.runtime.host import Host
@@ -182,7 +182,7 @@ class Walk:
                 evaluator = await self._evaluator(task, view.origin)
                 inputs = await evaluator.evaluate_all(node.action.inputs)
                 node.action.bind(inputs, self.request.params)
-                sealed = gates.digest(data := encode(inputs))
+                sealed = gates.digest(data := encode_fields(inputs))
                 work = offer.find(sealed)
                 if work is not None and await _routes_alike(node, evaluator, inputs, work.task):
                     offer.used.add(work.origin)

@@ -9,7 +9,7 @@ from hubd.project.plan import LISTS
 from hubd.runtime import large_values
 from hubd.runtime.evaluator import Evaluator
 from hubd.runtime.lanes import failure_from
-from hubd.runtime.scope import output_of, scope_for
+from hubd.runtime.scope import output_of, scope_for, stored_output
 from hubd.runtime.session import Session
 from hubd.store.database import patiently
 from hubd.values import threaded
@@ -23,10 +23,8 @@ async def conclude(run: "Run") -> None:
     machine = run.machine
     plan = machine.state.plan
     try:
-        last = machine.state.main.tasks[plan.finals[-1]]
-        if plan.result is None and plan.style == "list" and last.output is not None:
-            result = last.output
-        else:
+        result = plan.result_step and stored_output(machine.state.main.tasks[plan.result_step])
+        if not result:
             result = await encoded(run)
             await run.keep_tables(result)
     except Exception as error:

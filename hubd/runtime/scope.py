@@ -9,9 +9,15 @@ from hubd.engine.records import WHOLE, Failure
 from hubd.engine.tasks import COMPLETED, ROLLED_BACK, Frame, Task
 from hubd.project.plan import Uses
 from hubd.values.codec import decode
+from hubd.values.encoded import Encoded
 
 if TYPE_CHECKING:
     from hubd.runtime.run import Run
+
+
+def stored_output(task: Task) -> bytes | None:
+    """None also for a step with `for_each`, whose items hold its output."""
+    return task.output if task.status == COMPLETED and task.undone != ROLLED_BACK else None
 
 
 def output_of(task: Task) -> Any:
@@ -51,7 +57,9 @@ def idempotency_key(run_id: str, task: Task) -> str:
 def scope_for(run: "Run", uses: Uses, frame: Frame, task: Task | None) -> dict[str, Any]:
     scope = {}
     for name in uses.steps:
-        scope[name] = output_of(frame.find(name))
+        source = frame.find(name)
+        data = stored_output(source) if name in uses.handed_on else None
+        scope[name] = output_of(source) if data is None else Encoded(data)
     if uses.extras:
         if "steps" in uses.extras:
             scope["steps"] = dict(scope)

@@ -28,6 +28,7 @@ class HandlerStep(StepConfig):
 
 class Handler(Action):
     effect = "side_effect"
+    encodes = hands_on = True
 
     def __init__(self, config: HandlerStep, compiler: Compiler) -> None:
         given = config.inputs
@@ -35,7 +36,7 @@ class Handler(Action):
         self.typed = {name: source for name, source in given.items() if compiler.takes_param(name, source)}
         self.inputs = compiler.formulas({n: s for n, s in given.items() if n not in self.typed}, "inputs")
         self.all_params = compiler.receives_all_params and not given
-        self.binds, self.encodes = bool(self.all_params or self.typed), True
+        self.binds = bool(self.all_params or self.typed)
         compiler.calls(self.path, None if self.all_params else given, "handler")
 
     def bind(self, inputs: dict[str, Any], params: dict[str, Any]) -> None:

@@ -105,7 +105,7 @@ CACHE = Write(
 
 _READERS = {
     "bytea": "decode(item->>{index}, 'base64')",
-    "bulk": "substr($2::bytea, (item->{index}->>0)::int4, (item->{index}->>1)::int4)",
+    "bulk": "substr($3::bytea, (item->>-2)::int4, (item->>-1)::int4)",
 }
 
 
@@ -113,21 +113,21 @@ _READERS = {
 def _statement(writes: tuple[Write, ...]) -> str:
     """Only the kinds of row that are present, since even an empty insert costs time."""
     parts = [
-        """fence as (select held.* from jsonb_array_elements($1) lease, lateral (
-               select project_id, epoch from hubd.leases
-               where project_id = (lease->>0)::int4 and epoch = (lease->>1)::int8 for key share) held)"""
+        """fence as (select project_id, epoch from hubd.leases where project_id = any($1::int4[])
+                     and epoch = ($2::int8[])[array_position($1, project_id)] for key share)"""
     ]
-    for number, write in enumerate(writes, 3):
+    for number, write in enumerate(writes, 4):
         columns = []
         for index, (name, kind) in enumerate(column.split() for column in write.columns.split(", ")):
             value = _READERS.get(kind, "(item->>{index})::{kind}").format(index=index, kind=kind)
             columns.append(f'{value} as "{name}"')
         parts.append(
-            f"""{write.name}_rows as (select {", ".join(columns)} from jsonb_array_elements(${number}) item
-                where (select count(*) from fence) = jsonb_array_length($1))"""
+            f"""{write.name}_rows as (select {", ".join(columns)} from (
+                    select jsonb_array_elements(${number}) as item
+                    where (select count(*) from fence) = cardinality($1)) items)"""
         )
         parts.append(f"{write.name}_done as ({write.sql.format(rows=f'{write.name}_rows')})")
-    return f"with {', '.join(parts)} select project_id, epoch from fence where $2::bytea is not null"
+    return f"with {', '.join(parts)} select project_id, epoch from fence where $3::bytea is not null"
 
 
 async def store(connection: asyncpg.Connection, leases: Collection[Lease], rows: list[Row]) -> None:
@@ -142,7 +142,7 @@ async def store(connection: asyncpg.Connection, leases: Collection[Lease], rows:
     for write, row in rows:
         if write.bulky:
             bulk.append(data := row[2])
-            row = (row[0], row[1], (offset, len(data)), *row[3:])
+            row = (row[0], row[1], None, *row[3:], offset, len(data))
             offset += len(data)
         if write in by_write:
             by_write[write].append(row)
@@ -151,7 +151,8 @@ async def store(connection: asyncpg.Connection, leases: Collection[Lease], rows:
     writes = tuple(sorted(by_write, key=id))
     held = await connection.fetch(
         _statement(writes),
-        _to_json([(lease.project_id, lease.epoch) for lease in leases]).decode(),
+        [lease.project_id for lease in leases],
+        [lease.epoch for lease in leases],
         b"".join(bulk),
         *[_to_json(by_write[write]).decode() for write in writes],
     )

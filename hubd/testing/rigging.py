@@ -31,6 +31,7 @@ def rig(project: Project, script: Callable[[], Script]) -> None:
         if node.action not in _rigged:
             _rigged.add(node.action)
             _rig_step(project, plan, node, script)
+            node.uses.handed_on.clear()  # A stand-in takes values.
             plan.retry, node.retry = _at_once(plan.retry), _at_once(node.retry)
             if each := node.for_each:
                 node.for_each = replace(each, config=each.config.model_copy(update={"delay": 0.0}))

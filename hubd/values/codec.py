@@ -7,12 +7,14 @@ start with a tag and a kind, so one pass of the packer covers any value and coun
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
+from functools import lru_cache
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from msgpack import ExtType, Packer, StackError, Unpacker, unpackb
 
 from hubd.errors import StepError
+from hubd.values.encoded import Encoded
 from hubd.values.large import LARGE_BYTES, Pause, with_pauses
 from hubd.values.scalars import as_plain
 from hubd.values.spool import REFERENCE_MARK
@@ -33,6 +35,8 @@ _NATIVE_INTS = range(-(2**63), 2**64)
 _NOT_CONTAINER_HEADS = bytes(set(range(256)) - {*range(0x80, 0xA0), *range(0xDC, 0xE0)})
 # msgpack reads 1,024 levels. These one-item arrays use up all but MAX_DEPTH of them.
 _SPARE_LEVELS = b"\x91" * (1024 - MAX_DEPTH)
+_idle_packers: list[Packer] = []
+_KEPT_BUFFER_BYTES = 16 << 10
 
 
 class Unstorable(StepError):
@@ -50,11 +54,31 @@ def encode(value: Any, *, pausing: bool = False) -> bytes:
     return data
 
 
+def encode_fields(fields: dict[str, Any], *, pausing: bool = False) -> bytes:
+    """The same bytes as `encode`, for a mapping some of whose values may be Encoded."""
+    for value in fields.values():
+        if type(value) is Encoded:
+            break
+    else:
+        return encode(fields, pausing=pausing)
+    parts = [_map_head(len(fields))]
+    for name, value in fields.items():
+        if type(value) is Encoded:
+            parts += _key(name), value.data
+        else:
+            parts.append(encode({name: value}, pausing=pausing)[1:])
+    return b"".join(parts)
+
+
+_map_head = lru_cache(maxsize=64)(lambda length: Packer().pack_map_header(length))
+_key = lru_cache(maxsize=4096)(encode)
+
+
 def decode(data: bytes) -> Any:
     return unpackb(
         data,
         ext_hook=_read_extension,
-        list_hook=_read_array if _TAG_BYTES in data else None,
+        list_hook=_read_array if data.find(_TAG_BYTES) >= 0 else None,
         object_hook=_pause if len(data) > LARGE_BYTES else None,
         strict_map_key=False,
         unicode_errors="surrogatepass",
@@ -76,9 +100,14 @@ def check_size(data: bytes, what: str) -> bytes:
 
 
 def _pack(value: Any) -> bytes:
-    # A new packer costs next to nothing with a small buffer, and is safe in threads and when re-entered.
-    packer = Packer(default=_packable, strict_types=True, unicode_errors="surrogatepass", buf_size=512)
+    # Each use has a packer to itself, which is safe in threads and when re-entered.
+    try:
+        packer = _idle_packers.pop()
+    except IndexError:
+        packer = Packer(default=_packable, strict_types=True, unicode_errors="surrogatepass", buf_size=512)
     data: bytes = packer.pack(value)
+    if len(data) < _KEPT_BUFFER_BYTES:
+        _idle_packers.append(packer)
     return data
 
 

@@ -6,6 +6,8 @@ The converters are C code, which keeps the GIL until it calls back into Python. 
 from itertools import islice
 from typing import Any
 
+from hubd.values.encoded import Encoded
+
 LARGE_BYTES = 256 << 10
 _LARGE_COUNT = 10_000
 _FEW = 32
@@ -31,6 +33,8 @@ def _count(value: Any, depth: int) -> int:
     kind = type(value)
     if kind is str or kind is bytes:
         return 1 + len(value) // 256
+    if kind is Encoded:
+        return 1 + len(value.data) // 256
     if not depth or (kind is not dict and kind is not list) or not value:
         return 1
     parts = value.values() if kind is dict else value

@@ -58,6 +58,6 @@ def keep(file: Path) -> str:
 
 def references(encoded: bytes) -> list[str]:
     """The digests of the tables that encoded bytes name, in encoded values nested as bytes too."""
-    if REFERENCE_MARK not in encoded:
+    if encoded.find(REFERENCE_MARK) < 0:
         return []
     return [digest.decode() for digest in dict.fromkeys(_REFERENCE.findall(encoded))]
