@@ -1,8 +1,9 @@
 """Webhooks. They need no token of the hub's, since each checks its sender itself."""
 
 import asyncio
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from hubd.api import answers
 from hubd.api.reply import Reply

@@ -30,26 +30,26 @@ from hubd.project.plan import CHECK, Plan
 
 
 class RunState:
-    begun: r.Begun
-    started_at: float | None = None
-    # Unlike `started_at`, this begins anew when a finished run is retried.
-    admitted_at: float | None = None
-    deadline: float | None = None
-    stop: r.Stopping | None = None
-    failure: r.Failure | None = None
-    finished: r.Finished | None = None
-    given_up = False
-    retries = 0
-    retried_after: r.Failure | None = None
-    retry_at: float | None = None
-    # Since a step last ended.
-    recoveries = 0
-    # How often its transaction has started over, and whether that has begun to commit.
-    rewinds = 0
-    committing = False
-
     def __init__(self, plan: Plan, history: Iterable[r.Record] = ()) -> None:
+        # None of these is a default on the class, which would make each reading of it slower.
         self.plan = plan
+        self.begun: r.Begun
+        self.started_at: float | None = None
+        # Unlike `started_at`, this begins anew when a finished run is retried.
+        self.admitted_at: float | None = None
+        self.deadline: float | None = None
+        self.stop: r.Stopping | None = None
+        self.failure: r.Failure | None = None
+        self.finished: r.Finished | None = None
+        self.given_up = False
+        self.retries = 0
+        self.retried_after: r.Failure | None = None
+        self.retry_at: float | None = None
+        # Since a step last ended.
+        self.recoveries = 0
+        # How often its transaction has started over, and whether that has begun to commit.
+        self.rewinds = 0
+        self.committing = False
         self.main = Frame(0, plan.main)
         self.frames = [self.main]
         # Tasks that have a compensation or staged writes, oldest first.

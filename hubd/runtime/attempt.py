@@ -14,6 +14,7 @@ from hubd.errors import StepError
 from hubd.formulas.formula import TooHeavy
 from hubd.kinds.connection import C
 from hubd.kinds.step import Routed, Sleep, Subflow, WriteMode, as_items
+from hubd.project.plan import Node
 from hubd.runtime import appends, gates, staging, subflows
 from hubd.runtime.connections import connection_of, limit_of
 from hubd.runtime.evaluator import Evaluator
@@ -43,36 +44,36 @@ class Postponed(Exception):
     """The node is stopping, and leaves this step to whoever takes the run up."""
 
 
-class Attempt(Evaluator):
+class Attempt(Evaluator, kw_only=True):
     """The `StepContext` of a step kind."""
 
-    __slots__ = (
-        *("run", "task", "node", "lane", "inputs", "doubted", "started", "called", "committing"),
-        *("_kept", "_cache_key", "_cached", "_unlocked", "_append", "encoded_inputs", "gate"),
-    )
+    run: "Run"
+    task: Task
+    node: Node
+    lane: "asyncio.Task[None] | None"
+    doubted: bool
+    inputs: dict[str, Any] | None = None
+    encoded_inputs: bytes | None = None
+    gate: bytes | None = None
+    started: bool = False
+    # Whether a user's function has been called, and so may have had its effect.
+    called: bool = False
+    # Set once the outcome is being stored, which a stop must not cut into.
+    committing: bool = False
+    _kept: bytes | None = None
+    _cache_key: bytes | None = None
+    _cached: bool = False
+    _unlocked: bool = False
+    _append: appends.Append | None = None
 
-    def __init__(self, run: "Run", task: Task, lane: "asyncio.Task[None] | None" = None) -> None:
+    @classmethod
+    def at(cls, run: "Run", task: Task, lane: "asyncio.Task[None] | None" = None) -> "Attempt":
         node = task.node
         scope = scope_for(run, node.uses, task.frame, task)
-        Evaluator.__init__(self, run.host, run.version, run.flow, node.uses, scope, run.pinned, node.timeout)
-        self.run = run
-        self.task = task
-        self.node = node
-        self.lane = lane
-        self.inputs: dict[str, Any] | None = None
-        self.encoded_inputs: bytes | None = None
-        self.gate: bytes | None = None
-        self.doubted = task.status is not PENDING and task.in_doubt
-        self.started = False
-        # Whether a user's function has been called, and so may have had its effect.
-        self.called = False
-        # Set once the outcome is being stored, which a stop must not cut into.
-        self.committing = False
-        self._kept: bytes | None = None
-        self._cache_key: bytes | None = None
-        self._cached = False
-        self._unlocked = False
-        self._append: appends.Append | None = None
+        return cls(
+            run.host, run.version, run.flow, node.uses, scope, run.pinned, node.timeout,
+            run=run, task=task, node=node, lane=lane, doubted=task.status is not PENDING and task.in_doubt,
+        )  # fmt: skip
 
     def stop(self, error: StepError) -> None:
         if self.stop_error or self.committing:
@@ -296,7 +297,8 @@ class Attempt(Evaluator):
             seat.send()
         else:
             self.run.waiters.append(Intent(self, seat))
-            self.run.send()
+            if not self.run.queued:
+                self.run.send()
 
     def _log(self, at: float, level: str, text: str) -> None:
         self.run.log(self.task, at, level, self.host.secrets.mask.text(text))

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
+from msgspec import Struct
+
 from hubd.errors import StepError
 from hubd.formulas.formula import Formula, TooHeavy
 from hubd.project.plan import Uses
@@ -23,54 +25,48 @@ _MAX_LOOKUPS = 8
 _SECONDS_AN_ITEM = 0.001
 
 
-class Evaluator:
-    __slots__ = (
-        *("host", "version", "flow", "uses", "scope", "session", "seat", "timeout", "pinned", "stop_error"),
-        *("_revisions", "_keys", "_whole"),
-    )
+class _Reading(Struct):
+    """What the formulas have needed of the lists so far, and the lists' revisions when that was read."""
 
-    def __init__(
-        self,
-        host: "Host",
-        version: Version,
-        flow: str,
-        uses: Uses,
-        scope: dict[str, Any],
-        pinned: set[str] | None = None,
-        timeout: float | None = None,
-    ) -> None:
-        self.host = host
-        self.version = version
-        self.flow = flow
-        self.uses = uses
-        self.scope = scope
-        # The large tables that this work needs in the spool.
-        self.pinned = pinned
-        self.timeout = timeout
-        self.session: Session | None = None
-        self.seat: Seat | None = None
-        self.stop_error: StepError | None = None
-        self._revisions: list[int] | None = None
+    keys: dict[str, list[Any]] = {}
+    whole: set[str] = set()
+    revisions: list[int] = []
+
+
+class Evaluator(Struct, eq=False):
+    host: "Host"
+    version: Version
+    flow: str
+    uses: Uses
+    scope: dict[str, Any]
+    # The large tables that this work needs in the spool.
+    pinned: set[str] | None = None
+    timeout: float | None = None
+    session: Session | None = None
+    seat: Seat | None = None
+    stop_error: StepError | None = None
+    _reading: _Reading | None = None
 
     async def open(self, session: Session | None = None) -> None:
         """Puts `vars` and `lists` in scope, as they are now."""
         session = self.session = session or Session(self.host, self.version.project)
         self.scope["vars"] = {name: session.variable(name) for name in self.uses.variables}
-        self._keys: dict[str, list[Any]] = {}
-        self._whole: set[str] = set()
+        self._reading = _Reading()
         await self._read_lists()
 
     async def _read_lists(self) -> None:
-        assert self.session is not None
-        names, self._revisions = self.uses.lists, self._current_revisions()
+        names, reading = self.uses.lists, self._reading
+        assert self.session is not None and reading is not None
+        reading.revisions = self._current_revisions()
         self.scope["lists"] = (
-            await self.session.read(names, self._keys, self._whole, self.job) if names else {}
+            await self.session.read(names, reading.keys, reading.whole, self.job) if names else {}
         )
 
     async def _supply(self, need: NeedRows) -> None:
-        keys = self._keys.setdefault(need.name, [])
+        assert self._reading is not None
+        keys = self._reading.keys.setdefault(need.name, [])
         if need.whole or len(keys) >= _MAX_LOOKUPS:
-            self._whole.add(need.name)
+            self._reading.whole.add(need.name)
             keys.clear()
         else:
             keys.append(need.key)
@@ -88,7 +84,7 @@ class Evaluator:
     async def evaluate_all(self, formulas: Mapping[str, Formula]) -> dict[str, Any]:
         """All of them see the lists as of one moment."""
         while True:
-            views, revisions = self.scope.get("lists"), self._revisions
+            views, revisions = self.scope.get("lists"), self._reading and self._reading.revisions
             values = {name: await self.evaluate(formula) for name, formula in formulas.items()}
             # If a write came between two reads, the next pass finds all that it needs at hand.
             if len(values) < 2 or views is self.scope.get("lists") or revisions == self._current_revisions():
@@ -102,7 +98,8 @@ class Evaluator:
 
     async def tables(self, lists: list[str]) -> dict[str, Table]:
         if lists:
-            self._whole.update(lists)
+            assert self._reading is not None
+            self._reading.whole.update(lists)
             await self._read_lists()
         return {name: self.scope["lists"][name].rows() for name in lists}
 

@@ -1,11 +1,12 @@
 """Which of a flow's runs may go: `concurrency`, `concurrency_key` and queued time slots."""
 
 import asyncio
-from collections import Counter, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from hashlib import blake2b
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from hubd.engine.tasks import PENDING
 
@@ -24,8 +25,7 @@ def _lines(key: str | None) -> list[str]:
     return [line for line in key.split("\n") if line] if key else []
 
 
-@dataclass(slots=True, eq=False)
-class Ticket:
+class Ticket(Struct, eq=False):
     """All that stays in memory of an unfinished run while it waits for long."""
 
     id: str
@@ -56,7 +56,7 @@ class Gate:
         self.go = runs.go
         # In arrival order.
         self.unfinished: dict[str, Ticket] = {}
-        self.by_trigger: Counter[str] = Counter()
+        self.by_trigger: defaultdict[str, int] = defaultdict(int)
         # The flow's part of the project's backlog.
         self.backlog = 0
         # Finished runs that keep their key, if they have one, until an operator has answered for them.

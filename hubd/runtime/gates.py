@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from hubd.runtime.attempt import Attempt
 
 _SIZE = 16
+_new_hasher = blake2b(digest_size=_SIZE).copy
 _ORIGIN = Struct(">16sii")
 
 
@@ -29,7 +30,9 @@ class Origin(NamedTuple):
 
 
 def digest(encoded_inputs: bytes) -> bytes:
-    return blake2b(encoded_inputs, digest_size=_SIZE).digest()
+    hasher = _new_hasher()
+    hasher.update(encoded_inputs)
+    return hasher.digest()
 
 
 def fingerprint(attempt: "Attempt") -> bytes | None:

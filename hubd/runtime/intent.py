@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from msgspec import Struct
+
 from hubd.worker.pool import Seat
 
 if TYPE_CHECKING:
@@ -10,14 +12,11 @@ if TYPE_CHECKING:
 _LEASE_POLL_SECONDS = 0.05
 
 
-class Intent:
+class Intent(Struct):
     """A waiter on the committer. Sending from here spares the step's task a wake-up."""
 
-    __slots__ = ("_attempt", "_seat")
-
-    def __init__(self, attempt: "Attempt", seat: Seat) -> None:
-        self._attempt = attempt
-        self._seat = seat
+    _attempt: "Attempt"
+    _seat: Seat
 
     def done(self) -> bool:
         return self._seat.result.done()

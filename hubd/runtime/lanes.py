@@ -64,7 +64,7 @@ async def carry_out(
     while True:
         if run.bulky:
             await decode_ahead(run, task.node.uses, task.frame, task)
-        attempt = run.attempts[task] = kind(run, task, lane)
+        attempt = run.attempts[task] = kind.at(run, task, lane)
         timer = None
         try:
             if verb is Do.COLLECT:

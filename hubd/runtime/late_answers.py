@@ -17,8 +17,7 @@ def see_calls_out(run: "Run") -> None:
         for task, attempt in run.attempts.items()
         if task.node.effect == "side_effect" and attempt.called
     }
-    for lane in run.lanes.difference(begun.values()):
-        lane.cancel()
+    run.cancel(run.lanes.difference(begun.values()))
     run.host.runs.lanes -= run.lanes
     if begun or run.ends or run.sent_ends:
         run.host.services.in_background(_report(run, set(begun)))

@@ -1,8 +1,8 @@
 """How a run stands or ended, as its callers and its parent see it."""
 
-from dataclasses import dataclass
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from hubd.engine.records import Failure, encode_records
@@ -12,8 +12,7 @@ from hubd.engine.tasks import CANCELLED
 from hubd.store.runs import RunRow
 
 
-@dataclass(slots=True)
-class Outcome:
+class Outcome(Struct, gc=False):
     id: str
     project_id: int
     status: str

@@ -1,6 +1,7 @@
 """A run in memory: it stores what its machine records, and carries out what the machine commands."""
 
 import asyncio
+from collections.abc import Coroutine, Iterable
 from typing import TYPE_CHECKING, Any
 
 import structlog
@@ -31,6 +32,7 @@ if TYPE_CHECKING:
 
 log = structlog.get_logger()
 Command = tuple[Do, Task | None]
+Lane = asyncio.Task[None]
 # Steps that need no waiting would otherwise keep the event loop to themselves.
 _STEPS_BETWEEN_YIELDS = 32
 _MAX_UNSTORED_RECORDS = 2000
@@ -65,7 +67,7 @@ class Run(Outbox):
         self.member: membership.Member | None = None
         self._trigger: Any = None
         self.metrics = host.services.metrics.flow(host.name, row.flow)
-        self.lanes: set[asyncio.Task[None]] = set()
+        self.lanes: set[Lane] = set()
         self.attempts: dict[Task, Attempt] = {}
         self.children: dict[str, Task] = {}
         self.child_outcomes: dict[str, Outcome] = {}
@@ -125,7 +127,7 @@ class Run(Outbox):
             elif keep_one and kept is None:
                 kept = command
             else:
-                self.spawn(self._lane(command))
+                self._open(self._lane(command))
         if machine.records and not self.queued:
             self.send()
         # A lane that goes on is proof that the run is still running.
@@ -142,39 +144,58 @@ class Run(Outbox):
         elif task in self.attempts and stop is not None:
             self.attempts[task].stop(StepError(stop.error.type, stop.error.message))
 
-    def spawn(self, work: Any) -> "asyncio.Task[None]":
-        lane = self.committer.loop.create_task(work)
-        self.lanes.add(lane)
-        self.host.runs.lanes.add(lane)
+    def spawn(self, work: Coroutine[Any, Any, None]) -> Lane:
+        lane = self._open(work)
         lane.add_done_callback(self._lane_ended)
         return lane
 
-    def _lane_ended(self, lane: "asyncio.Task[None]") -> None:
+    def cancel(self, lanes: Iterable[Lane]) -> None:
+        for lane in lanes:
+            lane.add_done_callback(self._lane_ended)  # It may not have begun.
+            lane.cancel()
+
+    def _open(self, work: Coroutine[Any, Any, None]) -> Lane:
+        lane = self.committer.loop.create_task(work)
+        self.lanes.add(lane)
+        self.host.runs.lanes.add(lane)
+        return lane
+
+    def _close(self, lane: Lane) -> None:
         self.lanes.discard(lane)
         self.host.runs.lanes.discard(lane)
         if self.member is not None:
             self.member.stirred.set()
+
+    def _lane_ended(self, lane: Lane) -> None:
+        self._close(lane)
         if not lane.cancelled() and isinstance(error := lane.exception(), Exception):
             self.refused(error)
 
     async def _lane(self, command: Command | None) -> None:
-        if self.machine.state.recoveries:
-            await self.durable()  # If this run is what kills the hub, the recovery must have been counted.
+        """It closes itself, as a done callback would take a turn of the event loop."""
         lane = asyncio.current_task(self.committer.loop)
         assert lane is not None
-        steps = 0
-        carry = carry_out if self.machine.state.main.committed is None else membership.carry_out
-        while command is not None:
-            verb, task = command
-            if task is None:
-                await conclude(self)
-            else:
-                await carry(self, verb, task, lane)
-            command = self.pump(True)
-            steps += 1
-            if steps % _STEPS_BETWEEN_YIELDS == 0 and self.queued:
-                behind = len(self.machine.records) > _MAX_UNSTORED_RECORDS
-                await (self.durable() if behind else asyncio.sleep(0))
+        state, steps = self.machine.state, 0
+        carry = carry_out if state.main.committed is None else membership.carry_out
+        try:
+            if state.recoveries:
+                # If this run is what kills the hub, the recovery must have been counted.
+                await self.durable()
+            while command is not None:
+                verb, task = command
+                if task is None:
+                    await conclude(self)
+                else:
+                    await carry(self, verb, task, lane)
+                command = self.pump(True)
+                steps += 1
+                if steps % _STEPS_BETWEEN_YIELDS == 0 and self.queued:
+                    behind = len(self.machine.records) > _MAX_UNSTORED_RECORDS
+                    await (self.durable() if behind else asyncio.sleep(0))
+        except BaseException:
+            lane.add_done_callback(self._lane_ended)
+            raise
+        self._close(lane)
 
     def journal_row(self, records: list[Any]) -> Row:
         self.seq += 1

@@ -2,6 +2,8 @@
 
 import secrets
 
+_COUNTS = [f"{count:03x}" for count in range(0x1000)]
+
 
 class _RunIds:
     def __init__(self) -> None:
@@ -16,7 +18,7 @@ class _RunIds:
             self._millisecond, self._count = max(self._millisecond + 1, int(now * 1000)), 0
             self._head = f"{self._millisecond >> 16:08x}-{self._millisecond & 0xFFFF:04x}-7"
         self._count += 1
-        return f"{self._head}{self._count:03x}{self._tail}"
+        return f"{self._head}{_COUNTS[self._count]}{self._tail}"
 
 
 new_run_id = _RunIds().new

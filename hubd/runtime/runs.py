@@ -3,11 +3,11 @@
 import asyncio
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
 import structlog
+from msgspec import Struct
 
 from hubd.engine import records as r
 from hubd.engine.machine import Machine
@@ -46,8 +46,7 @@ _MAX_KEY_LENGTH = 200
 _CANCELLED = r.Failure("Cancelled", "the run was cancelled")
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     """A run that is ready to start without waiting for anything."""
 
     row: RunRow
@@ -55,7 +54,7 @@ class Request:
     plan: Plan
     params: dict[str, Any]
     begun: r.Begun
-    tables: set[str] = field(default_factory=set)
+    tables: set[str] = set()
     # Why it fails before its first step.
     failure: r.Failure | None = None
 
@@ -305,8 +304,7 @@ class Runs:
         self.host.triggers.run_refused(run)
         if self.host.lease.lost:
             return see_calls_out(run)
-        for lane in run.lanes:
-            lane.cancel()
+        run.cancel(run.lanes)
         if self.closed:
             return None
         log.error("a run could not be stored", run=run.row.id, project=self.host.name, exc_info=run.failure)

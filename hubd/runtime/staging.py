@@ -117,7 +117,7 @@ def _conflict(detail: str) -> StepError:
 
 async def _write_again(seal: "Attempt", session: Session, task: Task) -> bytes:
     node = task.node
-    again = type(seal)(seal.run, task)
+    again = seal.at(seal.run, task)
     again.started = True
     await again.open(session)
     when = node.when if node.for_each is None else node.for_each.when

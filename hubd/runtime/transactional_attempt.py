@@ -3,10 +3,9 @@
 import asyncio
 from collections.abc import Awaitable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from hubd.engine import records as r
-from hubd.engine.tasks import Task
 from hubd.errors import StepError
 from hubd.kinds.step import Subflow
 from hubd.project.plan import CHECK, LISTS
@@ -15,17 +14,11 @@ from hubd.runtime.attempt import Attempt, Postponed
 from hubd.runtime.session import Session
 from hubd.runtime.transaction import JOBS
 
-if TYPE_CHECKING:
-    from hubd.runtime.run import Run
 
-
-class TransactionalAttempt(Attempt):
-    __slots__ = ("member", "transaction")
-
-    def __init__(self, run: "Run", task: Task, lane: "asyncio.Task[None] | None" = None) -> None:
-        super().__init__(run, task, lane)
-        assert run.member is not None
-        self.member, self.transaction = run.member, run.member.transaction
+class TransactionalAttempt(Attempt, dict=True):
+    def __post_init__(self) -> None:
+        assert self.run.member is not None
+        self.member, self.transaction = self.run.member, self.run.member.transaction
 
     @contextmanager
     def _while_usable(self) -> Iterator[None]:

@@ -1,9 +1,10 @@
 """The fenced statement that stores a batch of rows of many kinds in one round trip."""
 
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import asyncpg
 import msgspec
@@ -24,6 +25,8 @@ class Write:
 
 
 Row = tuple[Write, tuple[Any, ...]]
+# Copying more at once would hold up the event loop, and Postgres refuses a message over 1 GB.
+_PIECE_BYTES = 4 << 20
 _to_json = msgspec.json.Encoder().encode
 
 _RUN = (
@@ -130,32 +133,50 @@ def _statement(writes: tuple[Write, ...]) -> str:
     return f"with {', '.join(parts)} select project_id, epoch from fence where $3::bytea is not null"
 
 
-async def store(connection: asyncpg.Connection, leases: Collection[Lease], rows: list[Row]) -> None:
-    """Stores all the rows or, if any of the leases has moved on, none; that lease is marked lost.
+class Piece(NamedTuple):
+    """What one statement stores. Rows travel as JSON, since asyncpg's arrays cost the daemon 2 µs a value."""
 
-    Rows travel as JSON, since asyncpg's arrays cost the daemon 2 µs a value. Their bulk travels beside it.
-    """
-    if any(lease.lost for lease in leases):
-        raise lease_lost()
-    by_write: dict[Write, list[tuple[Any, ...]]] = {}
-    bulk, offset = [], 1
+    rows: dict[Write, list[tuple[Any, ...]]]
+    # Travels beside the JSON, which says where each row's part of it lies.
+    bulk: list[bytes]
+
+
+def pack(rows: Iterable[Row]) -> list[Piece]:
+    """One piece, unless there is much bulk. The first has all the rows that are not bulky."""
+    first: defaultdict[Write, list[tuple[Any, ...]]] = defaultdict(list)
+    latest, bulk, offset = first, list[bytes](), 1
+    pieces = [Piece(first, bulk)]
     for write, row in rows:
-        if write.bulky:
-            bulk.append(data := row[2])
-            row = (row[0], row[1], None, *row[3:], offset, len(data))
-            offset += len(data)
-        if write in by_write:
-            by_write[write].append(row)
-        else:
-            by_write[write] = [row]
-    writes = tuple(sorted(by_write, key=id))
-    held = await connection.fetch(
-        _statement(writes),
-        [lease.project_id for lease in leases],
-        [lease.epoch for lease in leases],
-        b"".join(bulk),
-        *[_to_json(by_write[write]).decode() for write in writes],
-    )
+        if not write.bulky:
+            first[write].append(row)
+            continue
+        size = len(data := row[2])
+        if offset + size > _PIECE_BYTES and bulk:
+            latest, bulk, offset = defaultdict(list), [], 1
+            pieces.append(Piece(latest, bulk))
+        bulk.append(data)
+        latest[write].append((row[0], row[1], None, *row[3:], offset, size))
+        offset += size
+    return pieces
+
+
+async def store(connection: asyncpg.Connection, leases: Collection[Lease], rows: list[Row]) -> None:
+    """In a transaction: stores all the rows or, if any of the leases has moved on, none."""
+    for piece in pack(rows):
+        await send(connection, leases, piece)
+
+
+async def send(connection: asyncpg.Connection, leases: Collection[Lease], piece: Piece) -> None:
+    """A lease that has moved on is marked lost."""
+    projects, epochs = [], []
+    for lease in leases:
+        if lease.lost:
+            raise lease_lost()
+        projects.append(lease.project_id)
+        epochs.append(lease.epoch)
+    writes = tuple(sorted(piece.rows, key=id))
+    tables = [_to_json(piece.rows[write]).decode() for write in writes]
+    held = await connection.fetch(_statement(writes), projects, epochs, b"".join(piece.bulk), *tables)
     if len(held) < len(leases):
         current = {tuple(row) for row in held}
         for lease in leases:

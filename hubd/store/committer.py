@@ -1,7 +1,7 @@
 """The group committer. It writes at once when idle; what arrives meanwhile is the next batch."""
 
 import asyncio
-from collections.abc import Iterator
+from itertools import chain
 from typing import Protocol
 
 import asyncpg
@@ -12,7 +12,6 @@ from hubd.store.database import Database, is_outage, patiently
 from hubd.store.leases import Lease
 
 _MOMENT_SECONDS = 1.0
-_STATEMENT_BYTES = 64 << 20
 # The live tables are tiny whenever they are analysed, which tempts the planner to scan them.
 _PLANNER = {"enable_seqscan": "off", "plan_cache_mode": "force_generic_plan"}
 
@@ -164,29 +163,12 @@ class Committer:
 
 async def _store(connection: asyncpg.Connection, batch: _Batch) -> None:
     leases = {outbox.lease for outbox in batch}
-    first, *more = _statements([row for rows in batch.values() for row in rows])
+    first, *more = checkpoint.pack(chain.from_iterable(batch.values()))
     if not more:
-        return await checkpoint.store(connection, leases, first)
+        return await checkpoint.send(connection, leases, first)
     async with connection.transaction():
-        for rows in (first, *more):
-            await checkpoint.store(connection, leases, rows)
-
-
-def _statements(rows: list[Row]) -> Iterator[list[Row]]:
-    """Postgres refuses a message over 1 GB, so the bulky rows of a large batch go in pieces."""
-    bulky = [row for row in rows if row[0].bulky]
-    if sum([len(values[2]) for _, values in bulky]) <= _STATEMENT_BYTES:
-        yield rows
-        return
-    piece = [row for row in rows if not row[0].bulky]
-    size = 0
-    for row in bulky:
-        if size > _STATEMENT_BYTES:
-            yield piece
-            piece, size = [], 0
-        piece.append(row)
-        size += len(row[1][2])
-    yield piece
+        for piece in (first, *more):
+            await checkpoint.send(connection, leases, piece)
 
 
 async def _is_stored(connection: asyncpg.Connection, batch: _Batch) -> bool:

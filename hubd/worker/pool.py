@@ -31,6 +31,7 @@ class Pool:
     def __init__(self, root: Path, limits: Limits, libraries: Libraries | None = None) -> None:
         self._libraries = libraries
         self._seating = Seating(root.absolute(), limits)
+        self.reserve_now = self._seating.seat_at_once
 
     @property
     def workers(self) -> int:
@@ -41,11 +42,6 @@ class Pool:
             self._seating.secrets = secrets
             for worker in self._seating.workers:
                 worker.share_secrets()
-
-    def reserve_now(self, lane: str, alone: bool) -> Seat | None:
-        """A seat, if a warm worker has room."""
-        seat = Seat(self._seating, (lane, alone))
-        return seat if self._seating.seat_at_once(seat) else None
 
     async def reserve(self, lane: str, *, alone: bool = False) -> Seat:
         """Waits for room in a worker. Doesn't yield if a warm one has some."""

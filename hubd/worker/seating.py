@@ -49,11 +49,13 @@ class Seating:
         self._failed_starts = 0
         self._closed = False
 
-    def seat_at_once(self, seat: Seat) -> bool:
-        if seat.lane in self._waiting or not (worker := self._find_room(seat.lane)):
-            return False
-        self._grant(seat, worker)
-        return True
+    def seat_at_once(self, name: str, alone: bool) -> Seat | None:
+        """A seat, if a warm worker has room."""
+        lane = name, alone
+        if lane in self._waiting or (worker := self._find_room(lane)) is None:
+            return None
+        self._grant(seat := Seat(self, lane), worker)
+        return seat
 
     def enqueue(self, seat: Seat, *, first: bool = False) -> None:
         if self._closed:
