@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import asyncpg
 import msgspec
@@ -133,7 +133,7 @@ def _statement(writes: tuple[Write, ...]) -> str:
     return f"with {', '.join(parts)} select project_id, epoch from fence where $3::bytea is not null"
 
 
-class Piece(NamedTuple):
+class Piece(msgspec.Struct):
     """What one statement stores. Rows travel as JSON, since asyncpg's arrays cost the daemon 2 µs a value."""
 
     rows: dict[Write, list[tuple[Any, ...]]]
@@ -144,7 +144,8 @@ class Piece(NamedTuple):
 def pack(rows: Iterable[Row]) -> list[Piece]:
     """One piece, unless there is much bulk. The first has all the rows that are not bulky."""
     first: defaultdict[Write, list[tuple[Any, ...]]] = defaultdict(list)
-    latest, bulk, offset = first, list[bytes](), 1
+    bulk: list[bytes] = []
+    latest, offset = first, 1
     pieces = [Piece(first, bulk)]
     for write, row in rows:
         if not write.bulky:

@@ -23,9 +23,6 @@ def main(channel_fd: str, lifeline_fd: str, spool_folder: str) -> None:
     with contextlib.suppress(OSError):
         # When the machine runs out of memory, the kernel should pick a worker, not the daemon or Postgres.
         Path("/proc/self/oom_score_adj").write_text("1000")
-    with contextlib.suppress(OSError, AttributeError):
-        # The same share of the cores, but a worker that the daemon wakes does not push it off its own.
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     faulthandler.enable()
     os.register_at_fork(after_in_child=lambda: _become_ordinary(channel))
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"  # For the Pythons that functions start.
