@@ -19,11 +19,16 @@ import os
 def one(): return 1
 def blob(n): return os.urandom(n)
 def rows(n): return [{"id": i, "name": f"part {i}", "qty": i % 97} for i in range(n)]
+def numbers(n): return list(range(n))
+def text(n): return "ä" * n
+def nested(n): return [{"id": i, "tags": [i, [i]]} for i in range(n)]
+def fail(): raise ValueError
 def size(value): return len(value)
 def spin(n): return sum(range(n))
 """
 YAML = """
 name: heavy
+variables: {kept: {type: list, default: []}}
 flows:
   blob: {triggers: [call], params: {n: int}, steps: [{name: a, handler: fn.blob, inputs: {n: int}},
          &size {handler: fn.size, inputs: {value: a}}]}
@@ -42,6 +47,13 @@ flows:
     params: {n: int}
     steps: [*rows, {name: b, for_each: {over: a, concurrency: 1000}, handler: fn.size, inputs: {value: item}}]
     result: b | length
+  numbers: {triggers: [call], params: {n: int}, steps: [{name: a, handler: fn.numbers, inputs: {n: int}}]}
+  text: {triggers: [call], params: {n: int}, steps: [{name: a, handler: fn.text, inputs: {n: int}}]}
+  nested: {triggers: [call], params: {n: int}, steps: [{name: a, handler: fn.nested, inputs: {n: int}}]}
+  checked: {triggers: [call], params: {n: int}, safe_mode: true,
+            steps: [*rows, {<<: *size, effect: pure, cache: 1m}]}
+  variable: {triggers: [call], params: {n: int}, steps: [*rows, {set: {kept: a}}], result: vars.kept | length}
+  subflow: {triggers: [call], params: {n: int}, steps: [*rows, {subflow: {flow: given, params: {a: a}}}]}
   given: {triggers: [call], params: {a: list}, steps: [{handler: fn.size, inputs: {value: params.a}}]}
   spin: {triggers: [call], params: {n: int}, steps: [{handler: fn.spin, inputs: {n: int}}]}
   formula: {triggers: [call], params: {n: int},
@@ -96,6 +108,12 @@ def cases(hub: Hub, rows: int) -> Iterator[tuple[str, Callable[[], object]]]:
     yield "Show that run", lambda: hub.request("GET", f"/v1/runs/{ids['result']}")
     given = json.dumps({"a": [{"id": n, "name": f"part {n}", "qty": n % 97} for n in range(rows)]}).encode()
     yield "Take them as a call's parameter", flow("given", given)
+    yield "Check them in safe mode, and cache a step on them", flow("checked", many)
+    yield "Keep them in a variable", flow("variable", many)
+    yield "Pass them to a subflow", flow("subflow", many)
+    yield f"Answer with {rows:,} nested mappings", flow("nested", many)
+    yield f"Answer with {rows * 10:,} numbers", flow("numbers", {"n": rows * 10})
+    yield "Answer with 30 MB of text", flow("text", {"n": 15 * 10**6})
     yield f"Loop over {rows // 10:,} items, 1,000 at once", flow("loop", {"n": rows // 10})
     yield "Show that run", lambda: hub.request("GET", f"/v1/runs/{ids['loop']}")
     yield "Deploy a graph of 1,000 branches", lambda: hub.deploy(wide_graph(1000))

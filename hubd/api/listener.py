@@ -1,9 +1,11 @@
 """Accepts connections, and keeps slow or idle ones from using the hub up."""
 
 import asyncio
+import os
 import resource
 import socket
 import ssl
+from contextlib import suppress
 from typing import Any
 
 from aiohttp import web
@@ -15,6 +17,7 @@ from hubd.errors import BadRequest, TooLarge
 
 MAX_CONNECTIONS = 20_000
 _HANDSHAKE_SECONDS = 10
+_ACCEPTED_A_TURN = 32
 # Longer than a load balancer's, or it would now and then send a request into a closing connection.
 _IDLE_SECONDS = 3630
 _FULL_BODY = b'{"error":{"code":"busy","message":"The hub has its limit of connections","problems":[]}}'
@@ -100,18 +103,36 @@ class Listener:
         self.timeout = settings.client_timeout
         self.open: dict[Connection, None] = {}
         self._settings = settings
+        self._tls: dict[str, Any] = {}
+        self._adopting: set[asyncio.Task[None]] = set()
         most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
 
     async def start(self, tls: ssl.SSLContext | None) -> asyncio.Server:
-        return await asyncio.get_running_loop().create_server(
-            lambda: Connection(self),
-            self._settings.host,
-            self._settings.port,
-            backlog=1024,
-            ssl=tls,
-            ssl_handshake_timeout=min(_HANDSHAKE_SECONDS, self.timeout) if tls else None,
+        handshake = min(_HANDSHAKE_SECONDS, self.timeout) if tls else None
+        self._tls = {"ssl": tls, "ssl_handshake_timeout": handshake}
+        self._listening = await asyncio.get_running_loop().create_server(
+            self._first_of_a_turn, self._settings.host, self._settings.port, backlog=1024, **self._tls
         )
+        return self._listening
+
+    def _first_of_a_turn(self) -> Connection:
+        asyncio.get_running_loop().call_soon(self._accept_more)
+        return Connection(self)
+
+    def _accept_more(self) -> None:
+        """uvloop accepts one connection a turn, and a busy hub has only some hundred turns a second."""
+        for listening in self._listening.sockets or ():
+            with suppress(OSError), socket.socket(fileno=os.dup(listening.fileno())) as same:
+                for _ in range(_ACCEPTED_A_TURN):
+                    task = asyncio.create_task(self._adopt(same.accept()[0]))
+                    self._adopting.add(task)
+                    task.add_done_callback(self._adopting.discard)
+
+    async def _adopt(self, accepted: socket.socket) -> None:
+        loop = asyncio.get_running_loop()
+        with suppress(OSError):  # It hung up, or failed the handshake.
+            await loop.connect_accepted_socket(lambda: Connection(self), accepted, **self._tls)
 
     def admits(self, newcomer: Connection) -> bool:
         """Makes room by closing the oldest spare connections, strangers' first."""

@@ -128,7 +128,7 @@ async def read_list(visit: Visit) -> Reply:
             services.database.pool, project["id"], project["name"], name, limit, offset
         )
         page = await shown(services, project["name"], {**_described(info), "rows": rows}, large=True)
-        return answer(page) if len(rows) <= 1000 else await large_answer(lambda: page)
+        return answer(page) if len(rows) <= 1000 else await large_answer(page)
     pool = (await declared_version(services, project["id"], project["active_version"])).pool
 
     async def job(target: str, kwargs: dict[str, Any]) -> Any:

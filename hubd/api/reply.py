@@ -1,11 +1,14 @@
-"""A JSON reply that leaves in one write. aiohttp's `Response` costs a short call a twentieth of its time."""
+"""A JSON reply. aiohttp's `Response` costs a short call a twentieth of its time."""
 
+import asyncio
 import time
 from email.utils import formatdate
 from functools import lru_cache
 from http import HTTPStatus
 
 from aiohttp import HttpVersion11, web
+
+_PIECE_BYTES = 1 << 20
 
 
 class JsonReply:
@@ -27,7 +30,11 @@ class JsonReply:
         self.keep_alive = self.keep_alive and request.keep_alive
         old_client = request.version < HttpVersion11
         head = _head(self.status, self._header, self.keep_alive, old_client, int(time.time()))
-        await request.writer.write(head % (len(self.body), b"" if request.method == "HEAD" else self.body))
+        body = b"" if request.method == "HEAD" else self.body
+        await request.writer.write(head % (len(self.body), body[:_PIECE_BYTES]))
+        for start in range(_PIECE_BYTES, len(body), _PIECE_BYTES):
+            await asyncio.sleep(0)
+            await request.writer.write(body[start : start + _PIECE_BYTES])
 
     async def write_eof(self) -> None:
         pass

@@ -1,6 +1,5 @@
 """Calls, runs and their logs."""
 
-import asyncio
 from datetime import datetime
 from typing import Annotated, Any, Literal, NotRequired, TypedDict
 
@@ -14,6 +13,7 @@ from hubd.api.visit import Visit
 from hubd.api.wire import answer, collection, large_answer
 from hubd.errors import BadRequest
 from hubd.runtime import backfill, calls, operating, replay, run_views
+from hubd.runtime.large_values import forget
 from hubd.runtime.outcome import Outcome
 from hubd.runtime.past import read_run, run_id_from
 from hubd.runtime.secrets import shown
@@ -22,6 +22,7 @@ from hubd.store import projects, run_search, runs, table_chunks
 from hubd.values.large import LARGE_BYTES
 from hubd.values.masking import NO_MASK
 from hubd.values.spool import references
+from hubd.values.threaded import apart
 
 route = Routes()
 DEFAULT_WAIT = 30.0
@@ -120,9 +121,9 @@ async def outcome_answer(services: Services, project: str, outcome: Outcome) -> 
     status, result = _STATUS_CODES.get(outcome.status, 202), outcome.result or b""
     if len(result) > 64 and (len(result) > LARGE_BYTES or references(result)):
         await table_chunks.fetch(services.database.pool, outcome.project_id, references(result))
-        view = await asyncio.to_thread(run_views.call_view, outcome)
+        view = await apart(run_views.call_view, outcome)
         view = await shown(services, project, view, large=True)
-        return await large_answer(lambda: view, status)
+        return await large_answer(view, status)
     view = run_views.call_view(outcome)
     if (host := services.elector.hosts.get(project)) is None or host.secrets.mask is not NO_MASK:
         view = await shown(services, project, view)
@@ -161,9 +162,10 @@ async def list_runs(visit: Visit) -> Reply:
 )
 async def show_run(visit: Visit) -> Reply:
     past = await read_run(visit.services, visit.names["run"])
-    view = await asyncio.to_thread(run_views.run_view, past)
+    view = await apart(run_views.run_view, past)
+    forget(past.machine.state)
     view = await shown(visit.services, view["project"], view, large=True)
-    return await large_answer(lambda: view)
+    return await large_answer(view)
 
 
 @route(

@@ -1,7 +1,6 @@
 """The daemon: a hub, its HTTP server, and the signals that stop both."""
 
 import asyncio
-import gc
 import logging
 import secrets
 import signal
@@ -25,7 +24,7 @@ from hubd.errors import HubError, Problem, Unavailable
 from hubd.paths import CERT_FILE, TOKEN_FILE, URL_FILE
 from hubd.project.package import Package, is_packed
 from hubd.project.paths import package_at
-from hubd.runtime import audit, deploy, hub
+from hubd.runtime import audit, collector, deploy, hub
 from hubd.runtime.elector import Elector
 from hubd.runtime.services import Duty, cancel_all, keep_running
 from hubd.store import audit as entries
@@ -103,9 +102,7 @@ async def _serve(
                 await _deploy(elector, path, package, may_fail=watch)
             if watch:
                 watchers = [keep_running(_watcher(elector, path)) for path in projects]
-            # What start-up loaded stays for good, so the collector need not look at it again.
-            gc.freeze()
-            gc.set_threshold(20_000, 20, 50)
+            duties.append(keep_running(collector.keep_collecting))
             guard.started.set()
             log.info("ready", url=url, data_dir=str(settings.data_dir), node=elector.services.database.node)
             systemd.ready(elector)

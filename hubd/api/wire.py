@@ -1,15 +1,14 @@
 """JSON, in and out."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
-
-from aiohttp import web
 
 from hubd.api.reply import JsonReply, Reply
 from hubd.errors import BadRequest, Invalid, TooLarge
 from hubd.values import jsonio
 from hubd.values.large import LARGE_BYTES
+from hubd.values.threaded import apart
 
 # Each takes about 100 bytes of memory, however short it is on the wire.
 MAX_JSON_VALUES = 4_000_000
@@ -19,10 +18,10 @@ def answer(value: Any, status: int = 200) -> JsonReply:
     return JsonReply(jsonio.dumps(value), status)
 
 
-async def large_answer(view: Callable[[], Any], status: int = 200) -> Reply:
+async def large_answer(value: Any, status: int = 200) -> Reply:
     """Made in a thread, so that other requests get their turns."""
-    body = await asyncio.to_thread(lambda: jsonio.dumps(view(), pausing=True))
-    return web.Response(body=body, status=status, content_type="application/json")
+    body = await asyncio.to_thread(jsonio.dumps, value, pausing=True)
+    return JsonReply(body, status)
 
 
 def collection(items: Sequence[Any], cursor: str | None = None) -> Reply:
@@ -31,7 +30,7 @@ def collection(items: Sequence[Any], cursor: str | None = None) -> Reply:
 
 async def parse_json(body: bytes) -> Any:
     try:
-        return jsonio.loads(body) if len(body) < LARGE_BYTES else await asyncio.to_thread(_parse_large, body)
+        return jsonio.loads(body) if len(body) < LARGE_BYTES else await apart(_parse_large, body)
     except jsonio.TooDeep as error:
         raise Invalid(f"The body is refused: {error}") from None
     except ValueError as error:
@@ -41,7 +40,7 @@ async def parse_json(body: bytes) -> Any:
 def _parse_large(body: bytes) -> Any:
     if value_marks(body) > MAX_JSON_VALUES and _marks_outside_text(body) > MAX_JSON_VALUES:
         raise TooLarge(f"The JSON has more values than the limit of {MAX_JSON_VALUES:,}")
-    return jsonio.loads(body)
+    return jsonio.loads(body, pausing=True)
 
 
 def value_marks(part: bytes) -> int:

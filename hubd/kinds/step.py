@@ -150,6 +150,9 @@ class StepContext(Protocol):
     ) -> Awaitable[bytes]:
         """Runs a user's function, once all that it rests on is durable."""
 
+    async def read(self, output: bytes) -> Any:
+        """The value of what `call` gave."""
+
     async def job(self, target: str, kwargs: dict[str, Any]) -> Any:
         """Runs one of hubd's own functions in a worker."""
 
@@ -168,7 +171,7 @@ class StepContext(Protocol):
     async def write(self, name: str, mode: WriteMode, rows: Any) -> dict[str, Any]:
         """Gives `rows`, a count, and `changed`."""
 
-    def assign(self, variable: str, value: Any) -> Any:
+    async def assign(self, variable: str, value: Any) -> Any:
         """Gives the value as the variable's type has it."""
 
 

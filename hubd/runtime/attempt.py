@@ -19,18 +19,19 @@ from hubd.runtime import appends, gates, staging, subflows
 from hubd.runtime.connections import connection_of, limit_of
 from hubd.runtime.evaluator import Evaluator
 from hubd.runtime.intent import Intent
+from hubd.runtime.large_values import MANY_ITEMS
 from hubd.runtime.output_checks import check_same_rows, lets_through
 from hubd.runtime.scope import error_value, idempotency_key, output_of, scope_for
 from hubd.runtime.session import Session
 from hubd.store import projects, table_chunks
 from hubd.store.checkpoint import CACHE
-from hubd.values.codec import check_size, decode, encode, encode_fields
+from hubd.values.codec import check_size, encode, encode_fields
 from hubd.values.encoded import Encoded
 from hubd.values.large import LARGE_BYTES, is_large
 from hubd.values.masking import Masker
 from hubd.values.spool import references
 from hubd.values.tables import Table
-from hubd.values.threaded import decoded, encoded
+from hubd.values.threaded import apart, decoded, encoded
 from hubd.worker.pool import Seat
 from hubd.worker.protocol import Call
 
@@ -120,7 +121,7 @@ class Attempt(Evaluator, kw_only=True):
             raise StepError("TooManyItems", message, final=True)
         data = check_size(await encoded(items), f"the items of step '{self.node.name}'")
         await self.run.keep_tables(data)
-        self.run.bulky |= len(data) > LARGE_BYTES
+        self.run.bulky |= len(data) > LARGE_BYTES or len(items) > MANY_ITEMS
         self.expanded(data, len(items))
 
     def expanded(self, items: bytes, count: int) -> None:
@@ -185,12 +186,12 @@ class Attempt(Evaluator, kw_only=True):
     async def _resolve_with_state(self) -> dict[str, Any]:
         """An outside call that is made again gets the single values that it read the first time."""
         formulas = self.node.action.inputs
-        kept = decode(self.task.kept) if self.task.kept else {}
+        kept = await decoded(self.task.kept) if self.task.kept else {}
         fresh = await self.evaluate_all({name: f for name, f in formulas.items() if name not in kept})
         if not kept and self.session is not None and self.node.effect in ("side_effect", "idempotent"):
             read = [name for name in fresh if formulas[name].names & {"vars", "lists"}]
             single = {name: fresh[name] for name in read if not isinstance(fresh[name], Table)}
-            self._kept = check_size(encode(single), f"the inputs of step '{self.node.name}'")
+            self._kept = check_size(await encoded(single), f"the inputs of step '{self.node.name}'")
             await self.run.keep_tables(self._kept)
         return {name: kept[name] if name in kept else fresh[name] for name in formulas}
 
@@ -242,14 +243,14 @@ class Attempt(Evaluator, kw_only=True):
         call = Call(
             handler, data, run_id, node.name, attempt, idempotency_key(run_id, task), as_table=as_table
         )
-        if task.frame.owner is not None:
-            self._offer(call, bare=not inputs)
-        if self.session is not None or node.cache:
-            return self._call_with_state(call, isolate)
+        if self.session is not None or node.cache or task.frame.owner is not None:
+            return self._prepare_and_call(call, isolate, bare=not inputs)
         return self.in_worker(call, self.flow, None, self._send, isolate, node.effect != "side_effect")
 
-    async def _call_with_state(self, call: Call, isolate: bool) -> bytes:
+    async def _prepare_and_call(self, call: Call, isolate: bool, *, bare: bool) -> bytes:
         node = self.node
+        if self.task.frame.owner is not None:
+            await self._offer(call, bare=bare)
         if self.session is not None and node.effect != "internal":
             await self.session.close()
         if node.cache and (output := await self._from_cache(call)):
@@ -279,7 +280,10 @@ class Attempt(Evaluator, kw_only=True):
             if not error.in_doubt and error.type != "Unstorable":
                 self.called = False  # The job knows that it has left nothing behind.
             raise
-        return await self._unstoppably(decoded(self.pin(output)))
+        return await self.read(self.pin(output))
+
+    async def read(self, output: bytes) -> Any:
+        return await self._unstoppably(decoded(output))
 
     def check_not_draining(self) -> None:
         if self.host.services.draining:
@@ -303,23 +307,23 @@ class Attempt(Evaluator, kw_only=True):
     def _log(self, at: float, level: str, text: str) -> None:
         self.run.log(self.task, at, level, self.host.secrets.mask.text(text))
 
-    def _offer(self, call: Call, *, bare: bool) -> None:
+    async def _offer(self, call: Call, *, bare: bool) -> None:
         owner = self.task.frame.owner
         assert owner is not None
         by_name: dict[str, Any] = {}
         if self.task.frame.undoes:
-            by_name = decode(owner.inputs) if owner.inputs else {}
+            by_name = await decoded(owner.inputs) if owner.inputs else {}
             offered = {"inputs": by_name, "output": output_of(owner)}
         else:
             assert owner.error is not None
             offered = {"error": error_value(owner.error)}
             call.error = encode(offered["error"])
-        call.offered = encode([{**by_name, **offered}, offered if bare else {}])
+        call.offered = await encoded([{**by_name, **offered}, offered if bare else {}])
 
     async def _from_cache(self, call: Call) -> bytes | None:
         version = self.node.definition.get("version")
         parts = (self.version.code_digest, call.target, str(version), call.inputs, call.offered)
-        key = blake2b(encode(parts), digest_size=32).digest()
+        key = await apart(_cache_key, parts) if self.run.bulky else _cache_key(parts)
         pool, project_id = self.host.services.database.pool, self.host.id
         output = await projects.cached_output(pool, project_id, key)
         self._cached = output is not None and await table_chunks.fetch(pool, project_id, references(output))
@@ -342,9 +346,9 @@ class Attempt(Evaluator, kw_only=True):
             await self.open(session)
         return written
 
-    def assign(self, variable: str, value: Any) -> Any:
+    async def assign(self, variable: str, value: Any) -> Any:
         assert self.session is not None
-        return self.session.assign(variable, value)
+        return await self.session.assign(variable, value)
 
     def complete(self, outcome: Any) -> Awaitable[None] | None:
         """Reports the outcome at once or, if there is more to store with it, gives what does so."""
@@ -366,10 +370,23 @@ class Attempt(Evaluator, kw_only=True):
             self.run.bulky = True
         if not self.started and (task.status is PENDING or task.error is not None):
             self.start()
-        if node.continue_if is not None and not lets_through(decode(data), node.continue_if):
+        if node.continue_if is not None or self.run.machine.state.plan.safe_mode:
+            return self._check_and_finish(data, route)
+        return self._finish(data, route)
+
+    async def _check_and_finish(self, data: bytes, route: tuple[str, ...] | None) -> None:
+        output, continue_if = await self.read(data), self.node.continue_if
+        if continue_if is not None and not lets_through(output, continue_if):
             route = ()
-        if self.run.machine.state.plan.safe_mode:
-            check_same_rows(decode(data))
+        if self.run.machine.state.plan.safe_mode and len(data) > LARGE_BYTES:
+            await self._unstoppably(apart(check_same_rows, output))
+        elif self.run.machine.state.plan.safe_mode:
+            check_same_rows(output)
+        if storing := self._finish(data, route):
+            await storing
+
+    def _finish(self, data: bytes, route: tuple[str, ...] | None) -> Awaitable[None] | None:
+        node, task = self.node, self.task
         record = r.Completed(time.time(), task.frame.id, node.name, task.item, data, route)
         if task.status is not SUSPENDED:
             record.gate = gates.fingerprint(self)
@@ -417,3 +434,7 @@ class Attempt(Evaluator, kw_only=True):
             run.rows += session.data.variable_rows(values)
             session.data.set_variables(values)
         run.report(self.task, record)
+
+
+def _cache_key(parts: tuple[Any, ...]) -> bytes:
+    return blake2b(encode(parts), digest_size=32).digest()

@@ -26,6 +26,9 @@ from hubd.store import run_origins, runs
 from hubd.store.checkpoint import CALL_KEY
 from hubd.store.database import OUTAGE_SECONDS
 from hubd.values.codec import encode
+from hubd.values.disposal import dispose_later
+from hubd.values.large import is_large
+from hubd.values.threaded import apart
 from hubd.values.types import conform, from_text
 
 _TRIGGER: dict[str, Any] = {"kind": "call"}
@@ -59,13 +62,13 @@ async def call(
             raise Forbidden("A `call` token runs only flows with a `call` trigger, on the active version")
     if not plan.callable:
         trigger = {**trigger, **latest_slot(plan)}
-    params = check_params(plan, given, convert)
+    large = is_large(given)
+    params = await apart(check_params, plan, given, convert) if large else check_params(plan, given, convert)
     if key is None and run_id is None:
         run = host.runs.start(await host.runs.prepare(number, version, plan, params, trigger))
         return await wait_for(run.ticket, run, wait)
     name = flow, _digest(key)
-    # With and without the defaults, which a new version may have changed since the first try.
-    digests = _digest(params), _digest({name: params[name] for name in given})
+    digests = await apart(_digests, params, given) if large else _digests(params, given)
     async with host.turn(run_id if key is None else name):
         earlier = run_id if run_id is not None and await host.has_run(run_id) else None
         if earlier is None and key is not None:
@@ -155,8 +158,18 @@ async def wait_elsewhere(services: Services, wait: float, send: Callable[..., Aw
         await asyncio.sleep(0.05)
 
 
+def _digests(params: dict[str, Any], given: dict[str, Any]) -> tuple[bytes, bytes]:
+    """With and without the defaults, which a new version may have changed since the first try."""
+    whole = _digest(params)
+    named = {name: params[name] for name in given}
+    return whole, whole if len(named) == len(params) else _digest(named)
+
+
 def _digest(value: Any) -> bytes:
-    return blake2b(encode(_in_one_order(value)), digest_size=32).digest()
+    ordered = _in_one_order(value)
+    if large := is_large(ordered):
+        dispose_later(ordered)
+    return blake2b(encode(ordered, pausing=large), digest_size=32).digest()
 
 
 def _in_one_order(value: Any) -> Any:

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterable
 from itertools import count
 from typing import Any
 
-from hubd.project.plan import Project
 from hubd.runtime.lists import ProjectLists
 from hubd.store import projects
 from hubd.store.checkpoint import VARIABLE, Row
-from hubd.values.codec import decode
+from hubd.values.threaded import decoded
 
 _stamps = count()
 
@@ -25,8 +24,9 @@ class ProjectData:
     def __init__(self, lists: ProjectLists, on_change: Callable[[], None]) -> None:
         self.lists = lists
         self.on_change = on_change
-        self.variables: dict[str, Any] = {}
         self.stored_variables: dict[str, bytes] = {}
+        # Those that have been read, each with the bytes that it was read from.
+        self._decoded: dict[str, tuple[bytes, Any]] = {}
         # The lists that a change trigger of the active version names.
         self.watched: set[str] = set()
         self._locks: defaultdict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
@@ -35,8 +35,11 @@ class ProjectData:
         await self.lists.load()
         self.set_variables(await projects.variables(self.lists.pool, self.lists.project_id))
 
-    def variable(self, project: Project, name: str) -> Any:
-        return self.variables[name] if name in self.variables else project.variables[name].default
+    async def value_of(self, name: str, stored: bytes) -> Any:
+        known = self._decoded.get(name)
+        if known is None or known[0] is not stored:
+            known = self._decoded[name] = stored, await decoded(stored)
+        return known[1]
 
     def variable_rows(self, values: dict[str, bytes]) -> list[Row]:
         return [
@@ -45,7 +48,6 @@ class ProjectData:
 
     def set_variables(self, values: dict[str, bytes]) -> None:
         self.stored_variables.update(values)
-        self.variables.update({name: decode(data) for name, data in values.items()})
 
     def revision(self, name: str) -> int:
         info = self.lists.info.get(name)

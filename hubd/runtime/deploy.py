@@ -101,7 +101,7 @@ async def _switch(host: Host, number: int | None, version: Version | None) -> No
         retyped = _retyped_variables(host, project) if project else []
         try:
             await session.lock({spec.name for spec in changed} | newly_watched, retyped)
-            _convert_variables(session, retyped)
+            await _convert_variables(session, retyped)
             transaction = await session.transaction()
             await transaction.declare(changed)
             async with host.triggers.held():
@@ -128,12 +128,13 @@ def _retyped_variables(host: Host, project: Project) -> list[str]:
     ]
 
 
-def _convert_variables(session: Session, names: list[str]) -> None:
+async def _convert_variables(session: Session, names: list[str]) -> None:
     problems = []
     for name in names:
         try:
-            if (value := session.data.variables.get(name)) is not None:
-                session.assign(name, value)
+            stored = session.data.stored_variables.get(name)
+            if stored and (value := await session.data.value_of(name, stored)) is not None:
+                await session.assign(name, value)
         except StepError as error:
             problems.append(Problem(f"{error.message}; keep its type, or give it a new name"))
     if problems:

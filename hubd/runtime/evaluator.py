@@ -50,7 +50,7 @@ class Evaluator(Struct, eq=False):
     async def open(self, session: Session | None = None) -> None:
         """Puts `vars` and `lists` in scope, as they are now."""
         session = self.session = session or Session(self.host, self.version.project)
-        self.scope["vars"] = {name: session.variable(name) for name in self.uses.variables}
+        self.scope["vars"] = await session.variables(self.uses.variables)
         self._reading = _Reading()
         await self._read_lists()
 

@@ -62,7 +62,7 @@ async def set_variable(host: Host, name: str, value: Any, as_text: bool) -> dict
     session = Session(host, project)
     try:
         await session.lock((), [name])
-        value = session.assign(name, value)
+        value = await session.assign(name, value)
         outbox = host.post(host.data.variable_rows(session.writes.variables))
         host.data.set_variables(session.writes.variables)
     finally:

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 from hubd.engine.tasks import PENDING, RUNNING, SUSPENDED
 from hubd.errors import BrokenVersion
 from hubd.runtime.gate import Ticket
+from hubd.runtime.large_values import forget
 from hubd.runtime.past import PastRun, read_runs
 from hubd.runtime.run import Run
 from hubd.runtime.services import cancel_all, keep_running
 from hubd.store import runs
 from hubd.store.runs import RunRow
-from hubd.values.codec import decode
 
 if TYPE_CHECKING:
     from hubd.runtime.host import Host
@@ -64,7 +64,7 @@ class Parking:
                 if self.idle.get(run) == when and not run.lanes and not run.queued:
                     del self.idle[run]
                     run.ticket.run = None
-                    run.machine.state.discard()
+                    forget(run.machine.state)
 
     def fetch_soon(self, ticket: Ticket) -> None:
         self._wanted[ticket] = None
@@ -96,8 +96,7 @@ class Parking:
                     past.machine.recovered(time.time())
 
     def seat(self, ticket: Ticket, past: PastRun) -> Run:
-        params = decode(past.machine.state.begun.params)
-        run = ticket.run = Run(self.host, ticket, past.row, past.version, past.machine, params)
+        run = ticket.run = Run(self.host, ticket, past.row, past.version, past.machine, past.params)
         run.seq, run.logged, run.has_committed = past.last_seq, past.log_bytes, True
         run.pinned, run.kept_tables = past.tables, set(past.tables)
         return run

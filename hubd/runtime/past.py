@@ -1,7 +1,8 @@
 """Rebuilds runs from their stored records. Resuming, retrying and showing a run all start here."""
 
+import asyncio
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from uuid import UUID
 
 from hubd.engine.machine import Machine
@@ -11,10 +12,15 @@ from hubd.runtime.versions import Version
 from hubd.store import runs, table_chunks
 from hubd.store.database import patiently
 from hubd.store.runs import RunRow
+from hubd.values.codec import decode
+from hubd.values.disposal import dispose_later
+from hubd.values.large import LARGE_BYTES
 from hubd.values.spool import references
 
 if TYPE_CHECKING:
     from hubd.runtime.services import Services
+
+_FOLDED_AT_ONCE = 50
 
 
 @dataclass(slots=True)
@@ -23,6 +29,7 @@ class PastRun:
     status: str
     version: Version
     machine: Machine
+    params: dict[str, Any]
     last_seq: int
     tables: set[str]
     log_bytes: int
@@ -34,11 +41,23 @@ async def _read(services: "Services", ids: list[str]) -> list[PastRun]:
     for stored in await runs.load(pool, ids):
         row = stored.row
         version = await services.versions.get(row.project_id, row.version)
-        tables = {digest for records in stored.journal for digest in references(records)}
-        await table_chunks.fetch(pool, row.project_id, tables)
-        machine = Machine(version.plan(row.flow), decode_journal(stored.journal))
-        found.append(PastRun(row, stored.status, version, machine, stored.last_seq, tables, stored.log_bytes))
+        large = sum(map(len, stored.journal)) > LARGE_BYTES
+        past = await asyncio.to_thread(_fold, stored, version) if large else _fold(stored, version)
+        await table_chunks.fetch(pool, row.project_id, past.tables)
+        if large:
+            dispose_later(past.params)
+        found.append(past)
+        if len(found) % _FOLDED_AT_ONCE == 0:
+            await asyncio.sleep(0)
     return found
+
+
+def _fold(stored: runs.StoredRun, version: Version) -> PastRun:
+    row = stored.row
+    tables = {digest for records in stored.journal for digest in references(records)}
+    machine = Machine(version.plan(row.flow), decode_journal(stored.journal))
+    params = decode(machine.state.begun.params)
+    return PastRun(row, stored.status, version, machine, params, stored.last_seq, tables, stored.log_bytes)
 
 
 async def read_runs(services: "Services", ids: list[str]) -> list[PastRun]:

@@ -13,7 +13,7 @@ from hubd.runtime.services import Services
 from hubd.runtime.trigger_health import health_view
 from hubd.runtime.versions import Version
 from hubd.store import events, projects, runs
-from hubd.values.codec import decode
+from hubd.values.threaded import decoded
 
 
 async def declared_version(services: Services, project_id: int, active: int | None) -> Version:
@@ -92,7 +92,7 @@ async def variable_views(services: Services, row: Any) -> dict[str, dict[str, An
         name: {
             "name": name,
             "type": declared.type,
-            "value": decode(stored[name]) if name in stored else declared.default,
+            "value": await decoded(stored[name]) if name in stored else declared.default,
         }
         for name, declared in project.variables.items()
     }

@@ -15,8 +15,9 @@ from hubd.runtime.run_ids import new_run_id
 from hubd.runtime.services import Services
 from hubd.store import requests, table_chunks
 from hubd.store.database import OUTAGE_SECONDS, is_outage, patiently
-from hubd.values.codec import decode, encode
+from hubd.values.codec import encode
 from hubd.values.spool import references
+from hubd.values.threaded import decoded, encoded
 
 if TYPE_CHECKING:
     from hubd.runtime.elector import Elector
@@ -74,7 +75,7 @@ class Relay:
         services = self.services
         pool = services.database.pool
         project_id = await self.elector.project_id(project)
-        request_id, body = new_run_id(time.time()), encode([name, args, kwargs])
+        request_id, body = new_run_id(time.time()), await encoded([name, args, kwargs])
         if tables := references(body):
             await table_chunks.keep(pool, project_id, request_id, tables)
         try:
@@ -94,7 +95,7 @@ class Relay:
             self._orphaned.pop(request_id, None)
             if tables:
                 await table_chunks.forget(pool, project_id, request_id)
-        succeeded, value = decode(data)
+        succeeded, value = await decoded(data)
         if not succeeded:
             raise _error_from(*value)
         return value
@@ -170,10 +171,10 @@ class Relay:
             if body is None:
                 raise InDoubt("The database was cut off; the request may have been carried out")
             await table_chunks.fetch(pool, host.id, references(body))
-            name, args, kwargs = decode(body)
+            name, args, kwargs = await decoded(body)
             if name not in _operations:
                 raise Unavailable("The node that holds the project runs another release of hubd")
-            reply = encode([True, await _operations[name](host, *args, **kwargs)])
+            reply = await encoded([True, await _operations[name](host, *args, **kwargs)])
         except Exception as error:
             reply = encode([False, _described(error)])
         finally:

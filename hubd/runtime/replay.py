@@ -22,8 +22,8 @@ from hubd.runtime.run import Run
 from hubd.runtime.runs import Request
 from hubd.runtime.versions import Version
 from hubd.store import holds, reruns, table_chunks
-from hubd.values.codec import decode
 from hubd.values.spool import references
+from hubd.values.threaded import decoded
 
 if TYPE_CHECKING:
     from hubd.runtime.host import Host
@@ -102,8 +102,8 @@ async def _prepare(host: "Host", source: PastRun, number: int | None) -> Request
     plan, begun = version.plan(source.row.flow), source.machine.state.begun
     if begun.shared:
         raise Conflict("The run was part of its parent's transaction; replay the parent")
-    params = check_params(plan, decode(begun.params), fit)
-    trigger = {**decode(begun.trigger), "kind": "replay", "run": source.row.id}
+    params = check_params(plan, source.params, fit)
+    trigger = {**await decoded(begun.trigger), "kind": "replay", "run": source.row.id}
     return await host.runs.prepare(number, version, plan, params, trigger)
 
 

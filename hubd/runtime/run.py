@@ -23,6 +23,7 @@ from hubd.store import checkpoint, table_chunks
 from hubd.store.checkpoint import Row
 from hubd.store.committer import Outbox
 from hubd.store.database import patiently
+from hubd.store.long_rows import encode_in_parts
 from hubd.store.runs import RunRow
 from hubd.values.codec import decode
 from hubd.values.spool import references
@@ -35,6 +36,8 @@ Command = tuple[Do, Task | None]
 Lane = asyncio.Task[None]
 # Steps that need no waiting would otherwise keep the event loop to themselves.
 _STEPS_BETWEEN_YIELDS = 32
+# Further lanes of a wide run begin over several turns of the event loop.
+_LANES_AT_ONCE = 64
 _MAX_UNSTORED_RECORDS = 2000
 _AT_ONCE = (Do.STOP, Do.AWAIT_CHILD, Do.CANCEL_CHILD)
 _NEW_WORK = (Do.EXECUTE, Do.EXPAND)
@@ -45,7 +48,7 @@ class Run(Outbox):
     __slots__ = (
         *("host", "ticket", "row", "id", "flow", "version", "machine", "params", "metrics", "stored", "seq"),
         *("lanes", "attempts", "children", "child_outcomes", "pinned", "kept_tables", "stage", "member"),
-        *("_trigger", "_lines", "logged", "ends", "sent_ends", "bulky", "decoding"),
+        *("decoded_trigger", "_lines", "logged", "ends", "sent_ends", "bulky", "decoding"),
     )
 
     def __init__(
@@ -65,7 +68,7 @@ class Run(Outbox):
         self.seq = 0
         self.stage: Stage | None = None
         self.member: membership.Member | None = None
-        self._trigger: Any = None
+        self.decoded_trigger: Any = None
         self.metrics = host.services.metrics.flow(host.name, row.flow)
         self.lanes: set[Lane] = set()
         self.attempts: dict[Task, Attempt] = {}
@@ -85,9 +88,9 @@ class Run(Outbox):
 
     @property
     def trigger(self) -> Any:
-        if self._trigger is None:
-            self._trigger = decode(self.machine.state.begun.trigger)
-        return self._trigger
+        if self.decoded_trigger is None:
+            self.decoded_trigger = decode(self.machine.state.begun.trigger)
+        return self.decoded_trigger
 
     def report(self, task: Task, record: r.TaskRecord, *, stored: bool = False) -> None:
         if task.node.effect == "side_effect":
@@ -178,6 +181,8 @@ class Run(Outbox):
         state, steps = self.machine.state, 0
         carry = carry_out if state.main.committed is None else membership.carry_out
         try:
+            if len(self.lanes) > _LANES_AT_ONCE and (turn := self.host.runs.turnstile.queue()):
+                await turn
             if state.recoveries:
                 # If this run is what kills the hub, the recovery must have been counted.
                 await self.durable()
@@ -199,7 +204,8 @@ class Run(Outbox):
 
     def journal_row(self, records: list[Any]) -> Row:
         self.seq += 1
-        return checkpoint.JOURNAL, (self.id, self.seq, r.encode_records(records))
+        data = encode_in_parts(records) if self.bulky else r.encode_records(records)
+        return checkpoint.JOURNAL, (self.id, self.seq, data)
 
     def take(self) -> list[Row]:
         rows, self.rows = self.rows, []

@@ -65,7 +65,7 @@ def run_view(past: PastRun) -> dict[str, Any]:
         "parent": row.parent_id,
         "trigger": _abridged(trigger),
         "replays": trigger.get("run") if trigger["kind"] == "replay" else None,
-        "params": _abridged(decode(state.begun.params)),
+        "params": _abridged(past.params),
         "created_at": _time(row.created_at),
         "started_at": _time(state.started_at),
         "finished_at": _time(finished.at if finished else None),
@@ -136,12 +136,13 @@ def _step(task: Task) -> dict[str, Any]:
 
 
 def _abridged(value: Any) -> Any:
-    """A run may have passed millions of rows around, and showing it must stay cheap."""
+    """A run may have passed millions of rows around, and showing it must stay cheap. Changes the value."""
     if isinstance(value, Table) and len(value) > MAX_SHOWN_ROWS:
         return {"table": {"rows": len(value), "first": value[:10]}}
-    if isinstance(value, dict):
-        return {key: _abridged(item) for key, item in value.items()}
-    return [_abridged(item) for item in value] if isinstance(value, list) else value
+    if isinstance(value, dict | list):
+        for place, item in value.items() if isinstance(value, dict) else enumerate(value):
+            value[place] = _abridged(item)
+    return value
 
 
 def log_lines(rows: list[Any]) -> list[dict[str, Any]]:

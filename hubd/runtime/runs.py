@@ -18,6 +18,7 @@ from hubd.runtime import subflows
 from hubd.runtime.appends import Append
 from hubd.runtime.evaluator import Evaluator
 from hubd.runtime.gate import Gate, Ticket, ancestors, would_deadlock
+from hubd.runtime.large_values import forget
 from hubd.runtime.late_answers import see_calls_out
 from hubd.runtime.outcome import outcome_of
 from hubd.runtime.parking import Parking
@@ -71,7 +72,7 @@ class Runs:
         # Runs that are pending or running. Suspended ones cost too little to limit.
         self.backlog = 0
         self.closed = False
-        self._turnstile = Turnstile(self.services.loop)
+        self.turnstile = Turnstile(self.services.loop)
 
     def gate(self, flow: str) -> Gate:
         if flow not in self.gates:
@@ -96,7 +97,7 @@ class Runs:
         run_id: str | None = None,
         failure: r.Failure | None = None,
     ) -> Request:
-        if turn := self._turnstile.queue():
+        if turn := self.turnstile.queue():
             await turn
         self.host.check_not_held()
         if parent is None and self.backlog_full:
@@ -108,7 +109,7 @@ class Runs:
         data = await encoded(params)
         event = encode(trigger) if len(trigger) < 3 else await encoded(trigger)  # A call's is tiny.
         begun = r.Begun(time.time(), check_size(data, "the parameters"), event)
-        tables = set(references(begun.params + begun.trigger))
+        tables = {*references(data), *references(event)}
         searched = "" if tables or len(begun.params) > _MAX_SEARCHED_BYTES else jsonio.dumps(params).decode()
         if self.host.secrets.mask is not NO_MASK:  # A search could spell a secret out, letter by letter.
             searched = self.host.secrets.mask.text(searched)
@@ -284,7 +285,7 @@ class Runs:
             run.waiters += ticket.watchers
         run.send()
         self._remove(ticket)
-        state.discard()
+        forget(state)
         if row.parent_id is not None:
             subflows.child_finished(run, row.parent_id, outcome)
 

@@ -26,12 +26,20 @@ def output_of(task: Task) -> Any:
         return task.value
     if task.status != COMPLETED or task.undone == ROLLED_BACK:
         return None
-    if task.loop is not None:
-        items = map(task.loop.tasks.__getitem__, range(task.loop.count))
-        task.value = [output_of(item) for item in items if item.status == COMPLETED]
-    else:
-        task.value = None if task.output is None else decode(task.output)
+    task.value = read_output(task)
     return task.value
+
+
+def read_output(task: Task) -> Any:
+    """Of a completed task. It changes nothing, so a thread may call it."""
+    if task.loop is None:
+        return None if task.output is None else decode(task.output)
+    items = map(task.loop.tasks.__getitem__, range(task.loop.count))
+    return [
+        None if item.undone == ROLLED_BACK else read_output(item)
+        for item in items
+        if item.status == COMPLETED
+    ]
 
 
 def item_of(task: Task) -> Any:

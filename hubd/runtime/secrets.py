@@ -17,6 +17,7 @@ from hubd.runtime.services import Services
 from hubd.store import checkpoint, nodes, projects, secrets
 from hubd.store.database import patiently
 from hubd.values.masking import NO_MASK, Masker
+from hubd.values.threaded import apart
 
 MAX_SECRETS = 200
 MAX_SECRET_BYTES = 64 << 10
@@ -155,12 +156,12 @@ async def shown(services: Services, project: str, view: Any, *, large: bool = Fa
         return await _shown_by_holder(services, project, view)
     if mask is NO_MASK:
         return view
-    return await asyncio.to_thread(_in_data, view, mask.value) if large else _in_data(view, mask.value)
+    return await apart(_in_data, view, mask.value) if large else _in_data(view, mask.value)
 
 
 @on_holder
 async def _shown_by_holder(host: Host, view: Any) -> Any:
-    return await asyncio.to_thread(_in_data, view, host.secrets.mask.value)
+    return await apart(_in_data, view, host.secrets.mask.value)
 
 
 def _in_data(view: Any, change: Callable[[Any], Any]) -> Any:

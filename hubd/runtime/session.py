@@ -16,9 +16,10 @@ from hubd.store import checkpoint, runs
 from hubd.store.checkpoint import Row
 from hubd.store.database import is_outage, patiently
 from hubd.store.list_catalog import fetch_lists
-from hubd.values.codec import check_size, decode, encode
+from hubd.values.codec import check_size
 from hubd.values.lists import ListSpec
 from hubd.values.spool import references
+from hubd.values.threaded import encoded
 from hubd.values.views import ListView
 
 if TYPE_CHECKING:
@@ -93,18 +94,26 @@ class Session:
                 self._cleanup = opening.pop_all()
         return self._transaction
 
-    def variable(self, name: str) -> Any:
-        for writes in (self.writes, self.earlier):
-            if writes is not None and name in writes.variables:
-                return decode(writes.variables[name])
-        return self.data.variable(self.project, name)
+    async def variables(self, names: Iterable[str]) -> dict[str, Any]:
+        """As of one moment."""
+        layers = (
+            self.writes.variables,
+            self.earlier.variables if self.earlier else {},
+            self.data.stored_variables,
+        )
+        found = [(name, next((layer[name] for layer in layers if name in layer), None)) for name in names]
+        declared = self.project.variables
+        return {
+            name: await self.data.value_of(name, data) if data else declared[name].default
+            for name, data in found
+        }
 
     def _other_active(self) -> Project | None:
         """A run of a draft or an old version writes to state that the active version also has rules for."""
         active = self.host.active
         return active.project if self._in_run and active and active.project is not self.project else None
 
-    def assign(self, name: str, value: Any) -> Any:
+    async def assign(self, name: str, value: Any) -> Any:
         try:
             for project in (self.project, self._other_active()):
                 declared = project.variables.get(name) if project else None
@@ -112,7 +121,7 @@ class Session:
                     value = fit(value, declared.type)
         except ValueError as error:
             raise StepError("TypeError", f"variable '{name}': {error}", final=True) from None
-        data = check_size(encode(value), f"variable '{name}'")
+        data = check_size(await encoded(value), f"variable '{name}'")
         if references(data):
             message = f"variable '{name}' cannot hold a large table; write it to a list"
             raise StepError("TypeError", message, final=True)

@@ -15,8 +15,9 @@ from hubd.runtime.gates import fingerprint
 from hubd.runtime.past import read_runs
 from hubd.runtime.transaction import LOST, Transaction
 from hubd.store import table_chunks
-from hubd.values.codec import check_size, encode
+from hubd.values.codec import check_size
 from hubd.values.spool import references
+from hubd.values.threaded import decoded, encoded
 
 if TYPE_CHECKING:
     from hubd.runtime.attempt import Attempt
@@ -31,7 +32,8 @@ async def start(attempt: "Attempt", subflow: Subflow, transaction: Transaction) 
         params = check_params(attempt.version.plan(subflow.flow), subflow.params, fit)
     except HubError as error:
         raise StepError(type(error).__name__, error.message) from None
-    data = check_size(encode(params), "the parameters")
+    data = check_size(await encoded(params), "the parameters")
+    params = await decoded(data)
     if tables := set(references(data)):
         await table_chunks.keep(host.services.database.pool, host.id, child, tables)
     await host.barrier()
@@ -50,6 +52,7 @@ async def start(attempt: "Attempt", subflow: Subflow, transaction: Transaction) 
         machine.retry(now)
     machine.record(replace(state.begun, params=data))
     machine.record(r.Rewound(now, tuple(transaction.committed)))
+    past.params = params
     past.tables |= tables
     transaction.invited.add(child)
     attempt.report(r.Waiting, attempt.timeout and now + attempt.timeout, child, fingerprint(attempt))

@@ -14,6 +14,8 @@ from hubd.project.plan import Group, Node, Uses
 from hubd.runtime.data import ProjectData
 from hubd.runtime.session import Session, Writes
 from hubd.values.codec import check_size, decode, encode
+from hubd.values.large import LARGE_BYTES
+from hubd.values.threaded import decoded, encoded
 
 if TYPE_CHECKING:
     from hubd.runtime.attempt import Attempt
@@ -27,6 +29,8 @@ class Stage:
     tasks: list[Task]
     seen: int = 0
     writes: dict[Group | None, Writes] = field(default_factory=dict)
+    # Large writes, and what a thread has decoded them to.
+    decoded: dict[Task, tuple[bytes, Any]] = field(default_factory=dict)
 
 
 def staged(run: "Run", node: Node) -> Writes | None:
@@ -43,7 +47,8 @@ def _staged_by(run: "Run", group: Group) -> Writes:
     stage = run.stage
     for task in tasks[stage.seen :]:
         assert task.staged is not None
-        lists, variables, _ = decode(task.staged)
+        data, value = stage.decoded.pop(task, (b"", ()))
+        lists, variables, _ = value if data is task.staged else decode(task.staged)
         writes = stage.writes.setdefault(task.node.group, Writes())
         writes.lists += lists
         writes.variables.update(variables)
@@ -70,8 +75,10 @@ async def set_aside(attempt: "Attempt", session: Session) -> bytes | None:
     writes = session.writes
     if not writes.lists and not writes.variables:
         return None
-    data = encode([writes.lists, writes.variables, basis(session.data, attempt.uses)])
+    data = await encoded([writes.lists, writes.variables, basis(session.data, attempt.uses)])
     await attempt.run.keep_tables(check_size(data, f"the writes of step '{attempt.node.name}'"))
+    if len(data) > LARGE_BYTES and (stage := attempt.run.stage) is not None:
+        stage.decoded[attempt.task] = data, await decoded(data)
     return data
 
 
@@ -94,7 +101,7 @@ async def publish(seal: "Attempt") -> None:
     revised: set[str] = set()
     for task in tasks:
         assert task.staged is not None
-        lists, variables, read = decode(task.staged)
+        lists, variables, read = await decoded(task.staged)
         uses = task.node.uses
         stale = stale or read != basis(session.data, uses)
         if stale and (uses.lists or uses.variables or uses.steps & writers) and task.status == COMPLETED:

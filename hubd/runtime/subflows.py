@@ -18,7 +18,8 @@ from hubd.runtime.past import read_runs
 from hubd.runtime.run_ids import new_run_id
 from hubd.store import requests
 from hubd.store.database import is_outage
-from hubd.values.codec import check_size, decode, encode
+from hubd.values.codec import check_size, decode
+from hubd.values.threaded import decoded, encoded
 from hubd.worker.protocol import printable
 
 if TYPE_CHECKING:
@@ -56,7 +57,7 @@ async def start(attempt: "Attempt", subflow: Subflow, invited: set[str] | None =
     if subflow.project not in (None, run.host.name):
         child = call["id"] = new_run_id(time.time())
         call["from"] = run.host.id
-        data = check_size(encode(call), "the parameters")
+        data = check_size(await encoded(call), "the parameters")
         await run.keep_tables(data)
         attempt.report(r.Waiting, until, child, fingerprint(attempt), data, sent)
     else:
@@ -150,7 +151,7 @@ async def _look_up(run: "Run", task: Task, child: str) -> None:
     if not found and (stop := run.machine.state.stop) is not None and stop.error.type == r.RESTORED:
         return _deliver(run, Outcome(child, run.host.id, FAILED, None, stop.error))  # It may have run since.
     if not found and task.call is not None:
-        call = decode(task.call)
+        call = await decoded(task.call)
         try:
             await _insist(run, lambda: far_subflows.start_child(services, call["project"], call))
         except HubError as error:

@@ -25,6 +25,7 @@ from hubd.triggers.webhook import DELIVERY_HEADERS, Webhook
 from hubd.triggers.webhook_body import read_body
 from hubd.values import jsonio
 from hubd.values.large import LARGE_BYTES
+from hubd.values.threaded import apart
 
 _hooks: WeakKeyDictionary[Version, dict[str, tuple[str, Webhook]]] = WeakKeyDictionary()
 
@@ -134,9 +135,7 @@ async def _read(inlet: Inlet, hook: Webhook, sent: dict[str, Any]) -> tuple[dict
     values, key, failure = {"body": None, **sent}, None, None
     try:
         given = raw, headers.get("content-type", "")
-        values["body"] = (
-            read_body(*given) if len(raw) < LARGE_BYTES else await asyncio.to_thread(read_body, *given)
-        )
+        values["body"] = read_body(*given) if len(raw) < LARGE_BYTES else await apart(read_body, *given)
     except ValueError as error:
         failure = f"the body is not what its Content-Type says: {error}"
     if hook.dedupe is None:

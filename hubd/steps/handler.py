@@ -8,7 +8,6 @@ from hubd.kinds.compiler import Compiler
 from hubd.kinds.model import HandlerPath, TypeName
 from hubd.kinds.step import Action, StepConfig, StepContext
 from hubd.project.params import fit
-from hubd.values.codec import decode
 from hubd.values.types import describe, matches
 
 
@@ -50,12 +49,12 @@ class Handler(Action):
 
     def run(self, step: StepContext, inputs: dict[str, Any]) -> Awaitable[bytes]:
         call = step.call(self.path, inputs, isolate=self.isolate)
-        return _checked(call, self.outputs) if self.outputs else call
+        return _checked(step, call, self.outputs) if self.outputs else call
 
 
-async def _checked(call: Awaitable[bytes], declared: Mapping[str, str]) -> bytes:
+async def _checked(step: StepContext, call: Awaitable[bytes], declared: Mapping[str, str]) -> bytes:
     data = await call
-    if mistake := _compare(decode(data), declared):
+    if mistake := _compare(await step.read(data), declared):
         raise StepError("OutputError", mistake, final=True)
     return data
 

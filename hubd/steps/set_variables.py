@@ -26,4 +26,4 @@ class SetVariables(Action):
             compiler.sets_variable(name, "set", name)
 
     async def run(self, step: StepContext, inputs: dict[str, Any]) -> dict[str, Any]:
-        return {name: step.assign(name, value) for name, value in inputs.items()}
+        return {name: await step.assign(name, value) for name, value in inputs.items()}

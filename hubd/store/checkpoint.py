@@ -11,6 +11,7 @@ import msgspec
 
 from hubd.errors import LeaseLost
 from hubd.store.leases import Lease
+from hubd.store.long_rows import Parts, copy_to_journal
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -20,8 +21,10 @@ class Write:
     name: str
     columns: str
     sql: str
-    # Whether its third column is `bulk`: bytes that may be large. Its rows may go in several statements.
+    # Whether its third column is `bulk`: bytes that may be large.
     bulky: bool = False
+    # Whether all its rows must share a statement, however large they are.
+    together: bool = False
 
 
 Row = tuple[Write, tuple[Any, ...]]
@@ -90,10 +93,12 @@ CURSOR = Write(
 )
 VARIABLE = Write(
     "variable",
-    "project int4, name text, value bytea, stamp int8",
+    "project int4, name text, value bulk, stamp int8",
     """insert into hubd.variables
        select distinct on (1, 2) project, name, value from {rows} order by 1, 2, stamp desc
        on conflict (project_id, name) do update set value = excluded.value""",
+    bulky=True,
+    together=True,
 )
 CACHE = Write(
     "cache",
@@ -136,28 +141,28 @@ def _statement(writes: tuple[Write, ...]) -> str:
 class Piece(msgspec.Struct):
     """What one statement stores. Rows travel as JSON, since asyncpg's arrays cost the daemon 2 µs a value."""
 
-    rows: dict[Write, list[tuple[Any, ...]]]
+    rows: defaultdict[Write, list[tuple[Any, ...]]]
     # Travels beside the JSON, which says where each row's part of it lies.
-    bulk: list[bytes]
+    bulk: bytearray = bytearray()
+    # Journal rows that are streamed after it, in the same transaction.
+    long: list[tuple[Any, ...]] = []
 
 
 def pack(rows: Iterable[Row]) -> list[Piece]:
-    """One piece, unless there is much bulk. The first has all the rows that are not bulky."""
-    first: defaultdict[Write, list[tuple[Any, ...]]] = defaultdict(list)
-    bulk: list[bytes] = []
-    latest, offset = first, 1
-    pieces = [Piece(first, bulk)]
+    """One piece, unless there is much bulk."""
+    first = latest = Piece(defaultdict(list))
+    pieces = [first]
     for write, row in rows:
         if not write.bulky:
-            first[write].append(row)
-            continue
-        size = len(data := row[2])
-        if offset + size > _PIECE_BYTES and bulk:
-            latest, bulk, offset = defaultdict(list), [], 1
-            pieces.append(Piece(latest, bulk))
-        bulk.append(data)
-        latest[write].append((row[0], row[1], None, *row[3:], offset, size))
-        offset += size
+            first.rows[write].append(row)
+        elif type(data := row[2]) is Parts:
+            first.long.append(row)
+        else:
+            if len(latest.bulk) > _PIECE_BYTES:
+                pieces.append(latest := Piece(defaultdict(list)))
+            piece = first if write.together else latest
+            piece.rows[write].append((row[0], row[1], None, *row[3:], len(piece.bulk) + 1, len(data)))
+            piece.bulk.extend(data)
     return pieces
 
 
@@ -177,13 +182,15 @@ async def send(connection: asyncpg.Connection, leases: Collection[Lease], piece:
         epochs.append(lease.epoch)
     writes = tuple(sorted(piece.rows, key=id))
     tables = [_to_json(piece.rows[write]).decode() for write in writes]
-    held = await connection.fetch(_statement(writes), projects, epochs, b"".join(piece.bulk), *tables)
+    held = await connection.fetch(_statement(writes), projects, epochs, piece.bulk, *tables)
     if len(held) < len(leases):
         current = {tuple(row) for row in held}
         for lease in leases:
             if (lease.project_id, lease.epoch) not in current:
                 lease.lost = True
         raise lease_lost()
+    for row in piece.long:
+        await copy_to_journal(connection, *row)
 
 
 def lease_lost() -> LeaseLost:
@@ -193,4 +200,4 @@ def lease_lost() -> LeaseLost:
 async def has_row(connection: asyncpg.Connection, write: Write, row: tuple[Any, ...]) -> bool:
     """For the journal and the logs. The bytes count too, as a new holder may have used the same number."""
     query = f"select true from hubd.{write.name} t(run, seq, data) where run = $1 and seq = $2 and data = $3"
-    return bool(await connection.fetchval(query, *row))
+    return bool(await connection.fetchval(query, row[0], row[1], bytes(row[2])))

@@ -164,7 +164,7 @@ class Committer:
 async def _store(connection: asyncpg.Connection, batch: _Batch) -> None:
     leases = {outbox.lease for outbox in batch}
     first, *more = checkpoint.pack(chain.from_iterable(batch.values()))
-    if not more:
+    if not more and not first.long:
         return await checkpoint.send(connection, leases, first)
     async with connection.transaction():
         for piece in (first, *more):

@@ -16,6 +16,7 @@ log = structlog.get_logger()
 _PASSING_STATES = ("08", "25", "40", "53", "55", "57", "58")
 _FIRST_PAUSE = 0.05
 _KEEPALIVE = {socket.TCP_KEEPIDLE: 10, socket.TCP_KEEPINTVL: 5, socket.TCP_USER_TIMEOUT: 30_000}
+_HAS_LZ4 = "select 'lz4' = any(enumvals) from pg_settings where name = 'default_toast_compression'"
 POOL_SIZE = 16
 # How long a caller is kept waiting for a database that does not answer.
 OUTAGE_SECONDS = 5.0
@@ -62,12 +63,15 @@ class Database:
         self.node = node
         # Whether each transaction may get another session, as behind PgBouncer. Assumed until it is known.
         self.pooled = True
+        self._settings = {"jit": "off"}
 
     async def open(self) -> None:
         probe = await self.connect()
         try:
             # A pooler cannot tell a client which process will serve it, and so makes a number up.
             self.pooled = await probe.fetchval("select pg_backend_pid()") != probe.get_server_pid()
+            if await probe.fetchval(_HAS_LZ4):
+                self._settings["default_toast_compression"] = "lz4"  # Several times as quick as the default.
         finally:
             await probe.close(timeout=10)
         self.pool = await asyncpg.create_pool(
@@ -76,7 +80,7 @@ class Database:
 
     async def connect(self, **settings: str) -> asyncpg.Connection:
         """`settings` only tune the planner. A pooler refuses them, and keeps no prepared statements."""
-        settings = {} if self.pooled else {"jit": "off", **settings}
+        settings = {} if self.pooled else {**self._settings, **settings}
         # A takeover finds the old holder's sessions by this name, which PgBouncer passes on.
         settings["application_name"] = f"hubd {self.node}"
         try:

@@ -11,6 +11,8 @@ from hubd.store import checkpoint, table_chunks
 from hubd.store.chores import delete_in_batches
 from hubd.store.holds import LAST_HOLD
 from hubd.store.leases import Lease
+from hubd.store.long_rows import read_journal
+from hubd.values.parts import LONG_BYTES
 
 CALL_KEY_LIFE = "7 days"
 _LOG_BYTES_A_PAGE = 4 << 20
@@ -66,14 +68,19 @@ async def load(pool: asyncpg.Pool, ids: list[str]) -> list[StoredRun]:
     rows = await pool.fetch(
         f"""select id::text, project_id, flow, version, trigger, parent_id::text,
                    extract(epoch from created_at)::float8, params_json, concurrency_key, status,
-                   array(select records from hubd.journal where run_id = runs.id order by seq),
+                   case when (select sum(octet_length(records)) from hubd.journal where run_id = runs.id)
+                             < {4 * LONG_BYTES}
+                        then array(select records from hubd.journal where run_id = runs.id order by seq) end,
                    greatest((select max(seq) from hubd.journal where run_id = runs.id),
                             (select max(seq) from hubd.logs where run_id = runs.id)),
                    (select coalesce(sum(octet_length(lines)), 0) from hubd.logs where run_id = runs.id)
             from {_ALL_RUNS} runs where runs.id = any($1::uuid[]) order by runs.id""",
         ids,
     )
-    return [StoredRun(RunRow(*row[:9]), *row[9:]) for row in rows]
+    found = [StoredRun(RunRow(*row[:9]), *row[9:]) for row in rows]
+    for run in found:
+        run.journal = run.journal or await read_journal(pool, run.row.id, run.last_seq)
+    return [run for run in found if run.journal]  # Retention may have deleted a long one meanwhile.
 
 
 async def unfinished(pool: asyncpg.Pool, project_id: int, after_id: str | None, limit: int) -> list[Any]:

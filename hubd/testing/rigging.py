@@ -87,7 +87,7 @@ def _rig_step(project: Project, plan: Plan, node: Node, current: Callable[[], Sc
                 script.refuse(Invalid(message))
             step.start()
             step.called = True
-            offered, bare = _offered(step, inputs)
+            offered, bare = await _offered(step, inputs)
             output = await script.stand_in(script.steps, name, {**bare, **inputs}, offered)
             return await really(_Returning(output), inputs) if isinstance(action, Handler) else output  # type: ignore[arg-type]
         if not _stays_inside(project, node, step.root, inputs):
@@ -116,12 +116,15 @@ class _Returning:
     async def call(self, *_: Any, **options: Any) -> bytes:
         return encode(self._output)
 
+    async def read(self, output: bytes) -> Any:
+        return decode(output)
 
-def _offered(step: Attempt, inputs: dict[str, Any]) -> list[dict[str, Any]]:
+
+async def _offered(step: Attempt, inputs: dict[str, Any]) -> list[dict[str, Any]]:
     """What a clean-up function may ask for, and what it gets unasked."""
     if step.task.frame.owner is None or not isinstance(step.node.action, Handler):
         return [{}, {}]
-    step._offer(call := Call("", b""), bare=not inputs)
+    await step._offer(call := Call("", b""), bare=not inputs)
     return list(decode(call.offered or b""))
 
 

@@ -16,6 +16,7 @@ from hubd.kinds.model import Model
 from hubd.kinds.trigger import Trigger, TriggerContext
 from hubd.triggers.state import Full, Reading, StateOptions, States
 from hubd.values import jsonio
+from hubd.values.threaded import apart
 
 MAX_MESSAGE_BYTES = 8 << 20
 FIRST_WAIT_SECONDS, LONGEST_WAIT_SECONDS = 0.2, 5.0
@@ -54,10 +55,10 @@ def decoded(data: bytes, format: str) -> Any:
         return data
     data = data.removeprefix(BOM_UTF8)
     if format == "json":
-        return jsonio.loads(data)
+        return jsonio.loads(data, pausing=True)
     if format == "auto":
         with suppress(ValueError):
-            return jsonio.loads(data)
+            return jsonio.loads(data, pausing=True)
     return data.decode()
 
 
@@ -117,7 +118,7 @@ class Feed:
             if data is None or len(data) <= _INLINE_BYTES:
                 values["value"] = None if data is None else decoded(data, trigger.format)
             else:
-                values["value"] = await asyncio.to_thread(decoded, data, trigger.format)
+                values["value"] = await apart(decoded, data, trigger.format)
         except ValueError as error:
             wanted = "JSON" if trigger.format == "json" else "UTF-8 text"
             return await self.fail(message, f"the message is not {wanted}: {error}", data)

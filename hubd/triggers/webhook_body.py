@@ -35,13 +35,13 @@ def read_body(raw: bytes, content_type: str) -> Any:
     charset = _charset(raw, options)
     text = _text(raw, charset)
     if media.endswith(("/json", "+json")):
-        return jsonio.loads(text)
+        return jsonio.loads(text, pausing=True)
     if isinstance(text, bytes):
         return raw
     # Many senders call JSON text, and `curl -d` calls anything a form.
     if _LOOKS_LIKE_JSON.match(text):
         try:
-            return jsonio.loads(text)
+            return jsonio.loads(text, pausing=True)
         except ValueError:
             return text
     if media == "application/x-www-form-urlencoded" and "=" in text and not _LOOKS_LIKE_XML.match(text):

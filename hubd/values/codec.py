@@ -15,7 +15,7 @@ from msgpack import ExtType, Packer, StackError, Unpacker, unpackb
 
 from hubd.errors import StepError
 from hubd.values.encoded import Encoded
-from hubd.values.large import LARGE_BYTES, Pause, with_pauses
+from hubd.values.large import LARGE_BYTES, Pause, Pieces, with_pauses
 from hubd.values.scalars import as_plain
 from hubd.values.spool import REFERENCE_MARK
 from hubd.values.tables import Table, as_table, frame_library
@@ -37,6 +37,7 @@ _NOT_CONTAINER_HEADS = bytes(set(range(256)) - {*range(0x80, 0xA0), *range(0xDC,
 _SPARE_LEVELS = b"\x91" * (1024 - MAX_DEPTH)
 _idle_packers: list[Packer] = []
 _KEPT_BUFFER_BYTES = 16 << 10
+_PIECE_BYTES = 32 << 10
 
 
 class Unstorable(StepError):
@@ -75,19 +76,15 @@ _key = lru_cache(maxsize=4096)(encode)
 
 
 def decode(data: bytes) -> Any:
-    return unpackb(
-        data,
-        ext_hook=_read_extension,
-        list_hook=_read_array if data.find(_TAG_BYTES) >= 0 else None,
-        object_hook=_pause if len(data) > LARGE_BYTES else None,
-        strict_map_key=False,
-        unicode_errors="surrogatepass",
-    )
+    arrays = _read_array if data.find(_TAG_BYTES) >= 0 else None
+    if len(data) > LARGE_BYTES:
+        return _reader(data, list_hook=arrays, **_READING).unpack()
+    return unpackb(data, list_hook=arrays, **_READING)
 
 
-def _pause(mapping: dict[Any, Any]) -> dict[Any, Any]:
-    """Being Python, it lets other threads run."""
-    return mapping
+def _reader(*parts: bytes, **options: Any) -> Unpacker:
+    size = sum(map(len, parts))
+    return Unpacker(Pieces(*parts), read_size=min(size, _PIECE_BYTES), max_buffer_size=size, **options)
 
 
 def check_size(data: bytes, what: str) -> bytes:
@@ -114,11 +111,7 @@ def _pack(value: Any) -> bytes:
 def _check_depth(data: bytes) -> None:
     if len(data) < 4096 and len(data.translate(None, _NOT_CONTAINER_HEADS)) <= MAX_DEPTH:
         return
-    size = len(_SPARE_LEVELS) + len(data)
-    reader = Unpacker(read_size=size, max_buffer_size=size)
-    reader.feed(_SPARE_LEVELS)
-    reader.feed(data)
-    reader.skip()
+    _reader(_SPARE_LEVELS, data).skip()
 
 
 def _extension(code: int, data: bytes) -> Any:
@@ -208,6 +201,9 @@ def _read_extension(code: int, data: bytes) -> Any:
     if code not in _READERS:
         raise ValueError(f"the stored value has the unknown type {code}; a newer hubd may have written it")
     return _READERS[code](data)
+
+
+_READING = {"ext_hook": _read_extension, "strict_map_key": False, "unicode_errors": "surrogatepass"}
 
 
 def _read_array(items: list[Any]) -> Any:

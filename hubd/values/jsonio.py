@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from hubd.errors import Invalid
-from hubd.values.large import Pause, with_pauses
+from hubd.values.large import LARGE_BYTES, Pause, with_pauses
 from hubd.values.scalars import PLAIN_TYPES, as_plain
 from hubd.values.tables import Table, as_table, frame_library
 from hubd.values.views import ListView
@@ -84,10 +84,33 @@ def _dump_key(key: Any) -> bytes:
     return text if text.startswith(b'"') else _encode(text.decode())
 
 
-def loads(data: bytes | str) -> Any:
+class _AnyValue(type):
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return True
+
+
+class _Item(metaclass=_AnyValue):
+    """A type that the decoder does not know, so it has to ask about each item."""
+
+
+_decode_items = msgspec.json.Decoder(list[_Item], dec_hook=lambda _, item: item, float_hook=Decimal).decode
+_split_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def _decode_pausing(data: Any, depth: int = 3) -> Any:
+    """Lets other threads run between the items of a long list."""
+    if len(data) <= LARGE_BYTES or not depth:
+        return _decode(data)
+    start = (data[:64].encode() if isinstance(data, str) else bytes(memoryview(data)[:64])).lstrip()[:1]
+    if start == b"{":
+        return {name: _decode_pausing(raw, depth - 1) for name, raw in _split_fields(data).items()}
+    return _decode_items(data) if start == b"[" else _decode(data)
+
+
+def loads(data: bytes | str, *, pausing: bool = False) -> Any:
     """Fractions arrive as Decimal. Raises ValueError."""
     try:
-        value = _decode(data)
+        value = _decode_pausing(data) if pausing else _decode(data)
         too_deep = len(data) > 2 * MAX_DEPTH and _is_too_deep(value)
     except RecursionError:
         too_deep = True

@@ -3,6 +3,7 @@
 The converters are C code, which keeps the GIL until it calls back into Python. So it is given cause to.
 """
 
+from io import BytesIO
 from itertools import islice
 from typing import Any
 
@@ -11,8 +12,10 @@ from hubd.values.encoded import Encoded
 LARGE_BYTES = 256 << 10
 _LARGE_COUNT = 10_000
 _FEW = 32
-_DEPTH = 4
+_DEPTH = 6
 _PAUSES = 500
+_CONTAINERS = frozenset({dict, list, tuple, set, frozenset})
+_SINGLE = frozenset({int, float, bool, type(None)})
 
 
 class Pause:
@@ -22,6 +25,16 @@ class Pause:
 
     def __init__(self, value: Any) -> None:
         self.value = value
+
+
+class Pieces:
+    """A file of these bytes. A decoder has to ask for each piece."""
+
+    def __init__(self, *parts: bytes) -> None:
+        self._parts = [BytesIO(part) for part in parts]
+
+    def read(self, size: int) -> bytes:
+        return next(filter(None, (part.read(size) for part in self._parts)), b"")
 
 
 def is_large(value: Any) -> bool:
@@ -35,12 +48,15 @@ def _count(value: Any, depth: int) -> int:
         return 1 + len(value) // 256
     if kind is Encoded:
         return 1 + len(value.data) // 256
-    if not depth or (kind is not dict and kind is not list) or not value:
+    if not depth or kind not in _CONTAINERS or not value:
         return 1
     parts = value.values() if kind is dict else value
     if len(value) > _FEW:
         return len(value) * _count(next(iter(parts)), depth - 1)
-    return sum([_count(part, depth - 1) for part in parts])
+    count = 0
+    for part in parts:
+        count += 1 if type(part) in _SINGLE else _count(part, depth - 1)
+    return count
 
 
 def with_pauses(value: Any, depth: int = _DEPTH) -> Any:

@@ -1,10 +1,22 @@
-"""The codec for code on an event loop: large values in a thread, small ones in place."""
+"""Work on values for code on an event loop: large ones in a thread, small ones in place."""
 
 import asyncio
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from hubd.values.codec import decode, encode
+from hubd.values.disposal import dispose_later
 from hubd.values.large import LARGE_BYTES, is_large
+
+T = TypeVar("T")
+
+
+async def apart(make: Callable[..., T], *arguments: Any) -> T:
+    """Makes a value that may be large, and sees to it that freeing it holds nothing up either."""
+    value = await asyncio.to_thread(make, *arguments)
+    if is_large(value):
+        dispose_later(value)
+    return value
 
 
 async def encoded(value: Any) -> bytes:
@@ -12,4 +24,4 @@ async def encoded(value: Any) -> bytes:
 
 
 async def decoded(data: bytes) -> Any:
-    return await asyncio.to_thread(decode, data) if len(data) > LARGE_BYTES else decode(data)
+    return await apart(decode, data) if len(data) > LARGE_BYTES else decode(data)

@@ -8,6 +8,7 @@ import msgspec
 
 from hubd.errors import StepError
 from hubd.values import codec
+from hubd.values.parts import Gaps
 
 NOT_BEGUN = "hubd: not begun"
 
@@ -79,13 +80,21 @@ Request = Call | dict[str, str] | None  # None stops the call, and a mapping is 
 Reply = bytes | Ready | Failure | Log | IsAsync | Unwound  # Bytes are the call's output.
 
 _HEADER = struct.Struct("<Q")
-_encode = msgspec.msgpack.encode
+_encode_into = msgspec.msgpack.Encoder().encode_into
 _Message = TypeVar("_Message")
 
 
-def frame(batch: Sequence[tuple[int, Request | Reply]]) -> bytes:
-    body = _encode(batch)
-    return _HEADER.pack(len(body)) + body
+def frame(batch: Sequence[tuple[int, Request | Reply]]) -> bytearray:
+    data = bytearray(_HEADER.size)
+    _encode_into(batch, data, _HEADER.size)
+    _HEADER.pack_into(data, 0, len(data) - _HEADER.size)
+    return data
+
+
+def frame_in_parts(batch: Sequence[tuple[int, Request]]) -> list[bytes]:
+    gaps = Gaps()
+    parts = gaps.fill(msgspec.msgpack.encode([(call_id, gaps.cut_out(call)) for call_id, call in batch]))
+    return [_HEADER.pack(sum(map(len, parts))) + parts[0], *parts[1:]]
 
 
 class Frames(Generic[_Message]):

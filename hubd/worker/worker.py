@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from hubd.errors import StepError
 from hubd.values.durations import format_duration
+from hubd.values.parts import LONG_BYTES
 from hubd.worker import protocol
 from hubd.worker.process import Process
 from hubd.worker.protocol import Failure, IsAsync, Log, Ready, Reply, Request, Unwound
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 MAX_THREADS = 64
 MAX_CALLS = 1024
+_REPLIES_A_TURN = 32
 START_SECONDS = 60
 UNWIND_SECONDS = 0.25  # For a stopped call's `finally` blocks.
 RECYCLE_AT = 0.8  # Of the memory limit, so that a slow leak ends a worker between calls.
@@ -41,7 +43,9 @@ class Worker(asyncio.Protocol):
         self._async_targets: set[str] = set()
         self._last_id = 0
         self._outbox: list[tuple[int, Request]] = []
+        self._has_long_call = False
         self._frames = protocol.replies()
+        self._replies: list[tuple[int, Reply]] = []
         self._stopped_at = math.inf  # When a call in it was first stopped.
         self._cause: tuple[str, str] | None = None
         self._disconnected = asyncio.Event()
@@ -57,6 +61,7 @@ class Worker(asyncio.Protocol):
         seat.deadline = monotonic() + seat.timeout
         self._calls[seat.id] = seat
         self._outbox.append((seat.id, seat.request))
+        self._has_long_call |= len(seat.request.inputs) > LONG_BYTES
         if self.seats == 1:
             self._flush()  # Nobody could join this batch.
         elif len(self._outbox) == 1:
@@ -130,10 +135,11 @@ class Worker(asyncio.Protocol):
         if self._cause or self._transport.is_closing():
             self._take_back(batch)
             return
+        long, self._has_long_call = self._has_long_call, False
         try:
-            data = protocol.frame(batch)
+            data, *rest = protocol.frame_in_parts(batch) if long else (protocol.frame(batch),)
         except (TypeError, ValueError, OverflowError):
-            data = b"".join(self._frame_or_fail(call_id, request) for call_id, request in batch)
+            data, rest = b"".join(self._frame_or_fail(*message) for message in batch), []
         sent = 0
         if not self._transport.get_write_buffer_size():
             # Unlike the transport, the socket tells us when a dead worker received none of this.
@@ -146,15 +152,17 @@ class Worker(asyncio.Protocol):
                 return
         if sent < len(data):
             self._transport.write(memoryview(data)[sent:])
+        for part in rest:
+            self._transport.write(part)
 
-    def _frame_or_fail(self, call_id: int, request: Request) -> bytes:
+    def _frame_or_fail(self, call_id: int, request: Request) -> bytearray:
         try:
             return protocol.frame([(call_id, request)])
         except (TypeError, ValueError, OverflowError) as error:
             seat = self._calls[call_id]
             seat.fail(StepError(type(error).__name__, f"the call cannot be sent: {error}", final=True))
             self._seating.leave(seat)
-            return b""
+            return bytearray()
 
     def _take_back(self, unsent: list[tuple[int, Request]]) -> None:
         self.accepting = False
@@ -163,7 +171,18 @@ class Worker(asyncio.Protocol):
                 self._seating.move(seat)
 
     def data_received(self, data: bytes) -> None:
-        for call_id, reply in self._frames.feed(data):
+        behind = bool(self._replies)
+        self._replies += self._frames.feed(data)
+        if not behind:
+            self._take_replies()
+
+    def _take_replies(self, most: int | None = _REPLIES_A_TURN) -> None:
+        """Each wakes a step, and a thousand of those would keep the event loop from everything else."""
+        replies = self._replies[:most]
+        del self._replies[:most]
+        if self._replies:
+            self._seating.loop.call_soon(self._take_replies)
+        for call_id, reply in replies:
             seat = self._calls.get(call_id)
             if seat and type(reply) is bytes:
                 self.vacate(seat)
@@ -215,6 +234,7 @@ class Worker(asyncio.Protocol):
             with contextlib.suppress(OSError):
                 channel.shutdown(socket.SHUT_RDWR)
             await self._disconnected.wait()
+        self._take_replies(None)
         self._flush()
         type, message = self._cause or ("WorkerDied", f"the worker {ending}")
         seats = list(self._calls.values())

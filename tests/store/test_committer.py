@@ -7,11 +7,13 @@ from uuid import uuid4
 import asyncpg
 import pytest
 
+from hubd.engine.records import Finished, encode_records
 from hubd.errors import LeaseLost
 from hubd.store import leases
 from hubd.store.checkpoint import CURSOR, JOURNAL, LOGS, VARIABLE
 from hubd.store.committer import Committer, Outbox
 from hubd.store.database import Database
+from hubd.store.long_rows import encode_in_parts
 from hubd.store.migrate import migrate
 from tests.support.proxy import Proxy
 
@@ -120,3 +122,30 @@ async def test_a_new_holders_row_of_the_same_number_is_not_taken_for_our_own(ben
 
     assert results == [LeaseLost, None]
     assert await bench.stored() == [b"other project", b"theirs", b"warm"]
+
+
+def long_row(output):
+    record = Finished(0.0, "completed", output)
+    return row(encode_in_parts([record])), encode_records([record])
+
+
+@pytest.mark.parametrize("lost", [None, "request", "reply"])
+async def test_much_bulk_goes_in_pieces_of_one_commit(bench, lost):
+    await bench.outbox().durable()
+    bench.proxy.loses = lost
+    (long, whole), middling = long_row(b"z" * (3 << 20)), [bytes([n]) * (900 << 10) for n in range(12)]
+    latest, older = (VARIABLE, (1, "v", b"new", 2)), (VARIABLE, (1, "v", b"old", 1))
+
+    outboxes = bench.outbox(latest, long), bench.outbox(*map(row, middling), older)
+
+    assert await outcomes(*outboxes) == [None, None]
+    assert await bench.stored() == [*middling, whole]
+    assert await bench.stored("variables") == [b"new"]
+
+
+async def test_a_long_row_is_fenced_too(bench):
+    await leases.take(bench.pool, 1, "node", 60)
+
+    assert await outcomes(bench.outbox(long_row(b"z" * (3 << 20))[0])) == [LeaseLost]
+
+    assert await bench.stored() == []

@@ -16,7 +16,16 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from hubd.values import jsonio
-from hubd.values.codec import MAX_DEPTH, MAX_VALUE_BYTES, Unstorable, check_size, decode, encode
+from hubd.values.codec import (
+    MAX_DEPTH,
+    MAX_VALUE_BYTES,
+    Unstorable,
+    check_size,
+    decode,
+    encode,
+    encode_fields,
+)
+from hubd.values.encoded import Encoded
 from hubd.values.views import ListView
 
 BERLIN = ZoneInfo("Europe/Berlin")
@@ -190,3 +199,10 @@ def test_size_limit_names_what_size_and_limit():
     assert check_size(b"abc", "x") == b"abc"
     with pytest.raises(Unstorable, match=r"the output of fetch is 33\.0 MiB, over the limit of 32 MiB"):
         check_size(bytes(MAX_VALUE_BYTES + 2**20), "the output of fetch")
+
+
+@settings(max_examples=100, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+@given(st.dictionaries(st.text(max_size=40), st.tuples(values, st.booleans()), max_size=20))
+def test_fields_that_are_encoded_already_give_the_same_bytes(fields):
+    mixed = {name: Encoded(encode(value)) if ready else value for name, (value, ready) in fields.items()}
+    assert encode_fields(mixed) == encode({name: value for name, (value, _) in fields.items()})
