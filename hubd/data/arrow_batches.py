@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hubd.data.table_writer import pieces_of
+from hubd.data.text_readings import may_hold, some_hold
 from hubd.store.list_layout import refusal
 from hubd.values.arrow import python_schema
 from hubd.values.tables import Table
@@ -48,7 +49,11 @@ _KIND_TESTS = {
     "dict": [pa.types.is_struct, pa.types.is_map],
     "any": [pa.types.is_union],
 }
-_ROWS_AT_ONCE = 4096
+# COPY's text format, which Postgres reads a fifth quicker than CSV. Arrow refuses a bare quote.
+_COPY_TEXT = pyarrow.csv.WriteOptions(
+    include_header=False, batch_size=4096, delimiter="\t", quoting_style="none"
+)
+_ESCAPES = {"\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r", '"': "\\042"}
 _THREADS = 2
 _Encoded = tuple[int, bytes, Any, str]  # A piece's count, form, text and digest.
 
@@ -116,7 +121,7 @@ def _ready(column: Any, found: str, kind: str) -> Any:
     if found != kind and {found, kind} != {"int", "float"}:
         return None
     if kind == "str":
-        return None if pc.any(pc.match_substring(column, "\0")).as_py() else column
+        return column if _is_text(column) and not some_hold(column, "\0") else None
     column = column.cast(ARROW_TYPES[kind])  # Raises if anything would be lost.
     if kind == "aware":
         column = column.cast(ARROW_TYPES["naive"])  # Much quicker to write, and Postgres reads it as UTC.
@@ -126,6 +131,10 @@ def _ready(column: Any, found: str, kind: str) -> Any:
         if lowest.is_valid and not bounds[0] <= lowest.value <= highest.value <= bounds[1]:
             return None
     return column
+
+
+def _is_text(column: Any) -> bool:
+    return column.type in (pa.string(), pa.large_string())
 
 
 def is_sound_key(columns: dict[str, Any]) -> bool:
@@ -171,12 +180,16 @@ def _encode(columns: dict[str, Any], kinds: dict[str, str], position: int, count
         pa.array(column, pa.large_string()) if isinstance(column, list) else column
         for column in columns.values()
     ]
-    table = pa.table([pa.arange(position, position + count), *arrays], names=["", *columns])
+    table = pa.table([pa.arange(position, position + count), *map(_escaped, arrays)], names=["", *columns])
     sink = pa.BufferOutputStream()
-    pyarrow.csv.write_csv(
-        table, sink, pyarrow.csv.WriteOptions(include_header=False, batch_size=_ROWS_AT_ONCE)
-    )
-    form = repr((pa.__version__, list(kinds.items()), table.schema.types, count)).encode()
+    pyarrow.csv.write_csv(table, sink, _COPY_TEXT)
+    form = repr((pa.__version__, _ESCAPES, list(kinds.items()), table.schema.types, count)).encode()
     digest = hashlib.sha256(form)
     digest.update(text := sink.getvalue())
     return count, form, text, digest.hexdigest()[:32]
+
+
+def _escaped(column: Any) -> Any:
+    for character in may_hold(column, "".join(_ESCAPES)) if _is_text(column) else "":
+        column = pc.replace_substring(column, character, _ESCAPES[character])
+    return column.cast(pa.large_string()).fill_null("\\N") if column.null_count else column

@@ -13,6 +13,7 @@ from pyarrow import types
 
 from hubd.data.copied_rows import read_copy
 from hubd.data.nested_arrow import with_mixtures_as_json
+from hubd.data.text_readings import some_hold
 from hubd.errors import StepError
 from hubd.values import jsonio
 from hubd.values.tables import Table
@@ -61,20 +62,24 @@ def _write_csv(table: Table, path: str, raw: bool, delimiter: str) -> None:
         )
         for batch in table.to_arrow().to_batches(_ROWS_AT_ONCE):
             if batch.num_rows:
-                file.write(_lines(batch.columns, raw, delimiter))
+                # A slice would drag the whole column's bytes into each search.
+                file.write(_lines(pyarrow.concat_batches([batch]).columns, raw, delimiter))
 
 
 def _lines(columns: list[Any], raw: bool, delimiter: str) -> bytes:
     # A line that is quite empty would be read as no row.
-    needs_quotes = rf'["{delimiter}\r\n]' + ("|^$" if len(columns) == 1 else "")
+    special = f'"{delimiter}\r\n'
+    needs_quotes = f"[{special}]" + ("|^$" if len(columns) == 1 else "")
     cells = []
     for column in columns:
         text = _texts(column, raw)
-        if pc.any(quote := pc.match_substring_regex(text, needs_quotes)).as_py():
+        if len(columns) == 1 or some_hold(text, special):
             quoted = pc.binary_join_element_wise('"', pc.replace_substring(text, '"', '""'), '"', "")
-            text = pc.if_else(quote, quoted, text)
+            text = pc.if_else(pc.match_substring_regex(text, needs_quotes), quoted, text)
         cells.append(text)
-    return ("\r\n".join(pc.binary_join_element_wise(*cells, delimiter).to_pylist()) + "\r\n").encode()
+    lines = pc.binary_join_element_wise(*cells, delimiter).cast("large_binary")
+    whole = pyarrow.LargeListArray.from_arrays([0, len(lines)], lines)
+    return bytes(pc.binary_join(whole, pyarrow.scalar(b"\r\n", "large_binary"))[0].as_py() + b"\r\n")
 
 
 def _texts(column: Any, raw: bool) -> Any:
@@ -90,7 +95,9 @@ def _texts(column: Any, raw: bool) -> Any:
         is_text = pyarrow.array([type(value) is str for value in values])
     if raw or is_text is False:
         return text
-    formula = pc.and_not(pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NEGATIVE))
+    if not pc.any(formula := pc.match_substring_regex(text, _FORMULA)).as_py():
+        return text
+    formula = pc.and_not(formula, pc.match_substring_regex(text, _NEGATIVE))
     return pc.if_else(pc.and_(formula, is_text), pc.binary_join_element_wise("'", text, ""), text)
 
 

@@ -67,7 +67,7 @@ def type_rows(
     """As `read_file`, for rows that were parsed from JSON."""
     with _explained(name, "row"):
         _check_types(columns, COLUMN_TYPES)
-        chunk = chunk_of(enumerate(rows, 1), columns)
+        chunk = chunk_of(rows, columns)
         return typed_rows(lambda: [chunk], columns, _spelling(decimal, date_format), keep_rejects)
 
 

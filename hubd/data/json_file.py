@@ -25,27 +25,28 @@ def json_chunk(file: BinaryIO, columns: Mapping[str, str], encoding: str | None,
         hint = "; if each line is a row, set `format: jsonl`" if "trailing characters" in str(error) else ""
         raise AtLine("BadFile", line, _reason(error) + hint, "line") from None
     del data
-    return chunk_of(enumerate(rows_in(document, path), 1), columns)
+    return chunk_of(rows_in(document, path), columns)
 
 
 def jsonl_chunk(file: BinaryIO, columns: Mapping[str, str], encoding: str | None, path: str | None) -> Chunk:
-    def records() -> Iterator[tuple[int, Any]]:
-        lines = (line for block in utf8_blocks(file, encoding) for line in block.splitlines())
-        is_empty = True
-        for number, line in enumerate(lines, 1):
-            if not line or line.isspace():
-                continue
-            is_empty = False
-            try:
-                value = jsonio.loads(line)
-                for row in rows_in(value, path) if path else (value,):
-                    yield number, row
-            except ValueError as error:
-                yield number, Reject(number, line.decode(), _reason(error))
-        if is_empty:
-            raise ValueError("it is empty")
-
-    return chunk_of(records(), columns)
+    records: list[Any] = []
+    numbers: list[int] = []
+    lines = (line for block in utf8_blocks(file, encoding) for line in block.splitlines())
+    is_empty = True
+    for number, line in enumerate(lines, 1):
+        if not line or line.isspace():
+            continue
+        is_empty = False
+        try:
+            value = jsonio.loads(line)
+            rows = rows_in(value, path) if path else [value]
+        except ValueError as error:
+            rows = [Reject(number, line.decode(), _reason(error))]
+        records += rows
+        numbers += [number] * len(rows)
+    if is_empty:
+        raise ValueError("it is empty")
+    return chunk_of(records, columns, numbers)
 
 
 def _reason(error: ValueError) -> str:

@@ -1,9 +1,11 @@
 """Columns of values that a format has parsed already, as JSON and workbooks do."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from datetime import timedelta
 from decimal import Decimal
+from itertools import chain, repeat
 from typing import Any
 
 import pyarrow as pa
@@ -37,11 +39,17 @@ def spelled(value: Any) -> str | None:
     return jsonio.dumps(value).decode().strip('"')
 
 
-def untyped(values: Sequence[Any]) -> Untyped:
-    if (kinds := set(map(type, values))) and kinds <= _NUMBERS:
-        texts = pa.array(list(map(str, values)), pa.string())
+def _number_texts(values: Sequence[Any], kinds: set[type]) -> Any:
+    if kinds == {int}:
+        with suppress(OverflowError):
+            return pa.array(values, pa.int64()).cast(pa.string())
+    return pa.array([None if value is None else str(value) for value in values], pa.string())
+
+
+def _untyped(values: Sequence[Any], kinds: set[type]) -> Untyped:
+    if kinds and kinds <= _NUMBERS:
+        texts = _number_texts(values, kinds)
         return Untyped(texts, texts.is_valid(), texts)
-    kinds.discard(type(None))
     verbatim = pa.array(values if kinds <= {str} else map(spelled, values), pa.string())
     numeric = (
         pa.array([type(value) in _NUMBERS for value in values], pa.bool_()) if kinds & _NUMBERS else None
@@ -66,7 +74,7 @@ def column_of(values: Sequence[Any], type_name: str, *, text_is_typed: bool) -> 
             return Typed(pa.array(values))
         except OverflowError:
             return Typed(pa.array([None if value is None else Decimal(value) for value in values]))
-    column = untyped(values)
+    column = _untyped(values, kinds)
     if kinds & _NOT_TEXT:
         nested = ((row, value) for row, value in enumerate(values) if type(value) in _NOT_TEXT)
         bad = {row: f"a {type(value).__name__} is not {EXPECTED[type_name]}" for row, value in nested}
@@ -77,21 +85,16 @@ def column_of(values: Sequence[Any], type_name: str, *, text_is_typed: bool) -> 
 
 
 def chunk_of(
-    records: Iterable[tuple[int, Any]], types: Mapping[str, str], *, text_is_typed: bool = True
+    records: list[Any], types: Mapping[str, str], lines: Sequence[int] = (), *, text_is_typed: bool = True
 ) -> Chunk:
-    """From numbered mappings, or Rejects. Every key that any of them has becomes a column."""
-    lines, rows, broken = [], [], []
-    keys: dict[str, Any] = {}
-    for line, record in records:
-        if isinstance(record, dict):
-            lines.append(line)
-            rows.append(record)
-            keys.update(record)
-        elif isinstance(record, Reject):
-            broken.append(record)
-        else:
-            raw = jsonio.dumps(record).decode()
-            broken.append(Reject(line, raw, f"a row must be an object, not {raw:.60}"))
+    """From mappings or Rejects, on `lines` or else numbered from 1. Every key of theirs becomes a column."""
+    rows, lines, broken = records, lines or range(1, len(records) + 1), []
+    if set(map(type, records)) - {dict}:
+        numbered = list(zip(lines, records, strict=True))
+        broken = [_as_reject(line, record) for line, record in numbered if not isinstance(record, dict)]
+        lines = [line for line, record in numbered if isinstance(record, dict)]
+        rows = [record for record in records if isinstance(record, dict)]
+    keys = dict.fromkeys(chain.from_iterable(rows))
     if rows and not keys:
         raise ValueError("the rows have no columns")
     check_cells(len(rows), len(keys))
@@ -111,8 +114,15 @@ def chunk_of(
     return Chunk(len(rows), columns, locator(lines.__getitem__, rows.__getitem__), broken, prefers_point=True)
 
 
+def _as_reject(line: int, record: Any) -> Reject:
+    if isinstance(record, Reject):
+        return record
+    raw = jsonio.dumps(record).decode()
+    return Reject(line, raw, f"a row must be an object, not {raw:.60}")
+
+
 def _values(rows: list[dict[str, Any]], keys: list[str]) -> list[Any]:
-    values = [row.get(keys[0]) for row in rows]
+    values: list[Any] = list(map(dict.get, rows, repeat(keys[0])))
     for key in keys[1:]:
         values = [row.get(key) if value is None else value for row, value in zip(rows, values, strict=True)]
     return values

@@ -32,11 +32,16 @@ def some_match(texts: Column, pattern: str) -> bool:
     return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())
 
 
+def may_hold(texts: Column, characters: str) -> str:
+    """Those of the characters that are among the column's raw bytes, which are far quicker to search."""
+    raw = b"".join(chunk.buffers()[2] or b"" for chunk in getattr(texts, "chunks", [texts]))
+    return "".join(character for character in characters if character.encode() in raw)
+
+
 def some_hold(texts: Column, characters: str) -> bool:
-    """Whether some text has one of these. Searching the raw bytes is far quicker than a regex."""
-    raw = bytes(texts.buffers()[2] or b"")
-    found = "".join(character for character in characters if character.encode() in raw)
-    # The bytes may be those of a null, or lie outside a slice.
+    """Whether some text has one of these."""
+    # The raw bytes may be those of a null, or lie outside a slice.
+    found = may_hold(texts, characters)
     return bool(found) and any(some_match(part, f"[{found}]") for part in (texts[:SAMPLE_ROWS], texts))
 
 

@@ -38,7 +38,7 @@ def xml_chunk(file: BinaryIO, columns: Mapping[str, str], encoding: str | None, 
     if not len(root) and (words := (root.text or "").strip()):
         raise ValueError(f"it holds no rows, only the text {words[:60]!r}")
     rows = _at_path(root, path) if path else _only_rows(root)
-    return chunk_of(enumerate(map(_row, rows), 1), columns, text_is_typed=False)
+    return chunk_of(list(map(_row, rows)), columns, text_is_typed=False)
 
 
 def _declared_encoding(file: BinaryIO) -> str | None:

@@ -4,7 +4,7 @@ The caller lets only one transaction at a time write a list. Readers need no suc
 """
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import ExitStack, asynccontextmanager
+from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ import asyncpg
 from hubd.data import batches
 from hubd.errors import Invalid, Problem, StepError
 from hubd.kinds.files import SourceSpec
-from hubd.runtime.lists_reading import Reading, Snapshots, parse_copy
+from hubd.runtime.lists_reading import Reading, Snapshots, look_up, parse_copy
 from hubd.runtime.lists_reading import RunJob as RunJob
 from hubd.store import list_changes, list_reads, list_tables
 from hubd.store.list_catalog import fetch_lists, save_list
@@ -83,8 +83,13 @@ class ProjectLists:
     ) -> dict[str, ListView]:
         specs = list(specs)
         views = self.views(specs)
-        if not any(keys.values()) and all(views[name].table is not None for name in whole & views.keys()):
-            return views
+        if all(views[name].table is not None for name in whole & views.keys()):
+            entries = [self.entry(spec, self.stored) for spec in specs if keys.get(spec.name)]
+            # A write or an activation that comes between calls for the snapshot below.
+            with suppress(list_reads.Moved, asyncpg.SyntaxOrAccessError, asyncpg.DataError):
+                for stored in entries:
+                    views[stored.name].found = await look_up(self.pool, stored, keys[stored.name])
+                return views
         tables = [self.stored[name].table for name in whole | keys.keys() if name in self.stored]
         with Reading(keys, whole) as reading:
             async with list_reads.snapshot(self.pool, tables) as connection:

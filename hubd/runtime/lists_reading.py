@@ -98,7 +98,7 @@ class Reading:
     async def fetch(self, connection: asyncpg.Connection, stored: StoredList, cached: Table | None) -> None:
         view = self.views[stored.name] = ListView(stored.name, stored.count, stored.key, {}, cached)
         if keys := self._keys.get(stored.name):
-            view.found = await _look_up(connection, stored, keys)
+            view.found = await look_up(connection, stored, keys)
         if stored.name in self._whole and cached is None:
             path = spool.scratch()
             self._files.append((stored, path))
@@ -116,8 +116,8 @@ class Reading:
         return made
 
 
-async def _look_up(
-    connection: asyncpg.Connection, stored: StoredList, keys: Iterable[Any]
+async def look_up(
+    connection: asyncpg.Connection | asyncpg.Pool, stored: StoredList, keys: Iterable[Any]
 ) -> dict[Any, Row | None]:
     if stored.count and not stored.key:
         raise refusal(f"the list '{stored.name}' has no key, so get() cannot look up a row")

@@ -14,7 +14,6 @@ from hubd.store.list_layout import (
     TEXT_SETTINGS,
     StoredList,
     quote,
-    quote_all,
 )
 
 # A list can grow a millionfold between two statements, so a plan made earlier must not be reused.
@@ -52,33 +51,52 @@ async def roll_back(connection: asyncpg.Connection, statement: str = "rollback")
 
 
 def rows_in_order(stored: StoredList, limit: int | None = None, offset: int = 0) -> str:
-    bounds = f"limit {'all' if limit is None else int(limit)} offset {int(offset)}"
-    return f"select * from {stored.table} order by {POSITION} {bounds}"
+    most, ordered = f"limit {'all' if limit is None else int(limit)}", f"order by {POSITION}"
+    # Where positions have no gaps, the rows before the offset need not be counted.
+    if offset and stored.last_position == stored.count:
+        return f"select * from {stored.table} where {POSITION} > {int(offset)} {ordered} {most}"
+    return f"select * from {stored.table} {ordered} {most} offset {int(offset)}"
 
 
-async def fetch_rows(
-    connection: asyncpg.Connection, stored: StoredList, query: str, *arguments: Any
-) -> list[dict[str, Any]]:
+def _typed_columns(stored: StoredList) -> str:
     """Nested values come as JSON text."""
     # With the types in its text, a statement prepared before a column changed is never reused.
-    columns = ", ".join(
+    return ", ".join(
         f"{quote(name)}::{'text' if kind in NESTED else SQL_TYPES[kind]}"
         for name, kind in stored.kinds.items()
     )
-    return [dict(row) for row in await connection.fetch(f"select {columns} from ({query}) q", *arguments)]
+
+
+async def fetch_rows(connection: asyncpg.Connection, stored: StoredList, query: str) -> list[dict[str, Any]]:
+    return [dict(row) for row in await connection.fetch(f"select {_typed_columns(stored)} from ({query}) q")]
+
+
+class Moved(Exception):
+    """The list is no longer as its entry says."""
 
 
 async def fetch_by_key(
-    connection: asyncpg.Connection, stored: StoredList, keys: Sequence[Sequence[str]]
+    database: asyncpg.Connection | asyncpg.Pool, stored: StoredList, keys: Sequence[Sequence[str]]
 ) -> list[dict[str, Any]]:
-    """Each key is the text of its columns."""
-    arrays = ", ".join(
-        f"${number}::text[]::{SQL_TYPES[stored.kinds[name]]}[]" for number, name in enumerate(stored.key, 1)
+    """Each key is the text of its columns. It is one statement, and so needs no snapshot."""
+    numbered = list(enumerate(stored.key, 1))
+    arrays = ", ".join(f"${n}::text[]::{SQL_TYPES[stored.kinds[name]]}[]" for n, name in numbered)
+    matches = " and ".join(f"t.{quote(name)} = wanted.part{n}" for n, name in numbered)
+    # The comment has the statement planned anew once the list has doubled.
+    rows = await database.fetch(
+        f"""select (select revision from hubd.lists where project_id = ${len(numbered) + 1}
+                    and name = ${len(numbered) + 2}), found.*
+            from unnest({arrays}) wanted({", ".join(f"part{n}" for n, _ in numbered)}) left join lateral (
+                select true, {_typed_columns(stored)} from {stored.table} t where {matches} limit 1
+            ) found on true
+            -- {stored.count.bit_length()}""",
+        *zip(*keys, strict=True),
+        stored.project_id,
+        stored.name,
     )
-    query = (
-        f"select * from {stored.table} where ({quote_all(stored.key)}) in (select * from unnest({arrays}))"
-    )
-    return await fetch_rows(connection, stored, query, *zip(*keys, strict=True))
+    if rows[0][0] != stored.revision:
+        raise Moved
+    return [dict(zip(stored.kinds, row[2:], strict=True)) for row in rows if row[1]]
 
 
 async def copy_rows(connection: asyncpg.Connection, kinds: dict[str, str], path: Path, query: str) -> None:

@@ -279,7 +279,6 @@ class _Write:
             schema_name=schema,
             source=self._new_pieces(),
             columns=[POSITION, *self.batch.columns],
-            format="csv",
         )
 
     async def _new_pieces(self) -> AsyncIterator[bytes]:

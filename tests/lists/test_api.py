@@ -59,3 +59,10 @@ async def test_empty_lists_and_mixed_values_export(hub):
             path = await export(hub.lists, name, format, None, 0, hub.run_job)
             assert path.stat().st_size
             path.unlink()
+
+
+async def test_a_page_counts_rows_and_not_the_places_of_deleted_ones(hub):
+    spec = ListSpec("log", key=("n",))
+    await hub.write(spec, "append", [{"n": n} for n in range(6)])
+    await hub.write(spec, "delete", [{"n": 1}])
+    assert (await page(hub.pool, hub.lists.project_id, "my-plant", "log", 2, 2))[1] == [{"n": 3}, {"n": 4}]

@@ -177,3 +177,20 @@ async def test_long_cells_and_many_shapes(hub):
     rows[7]["text"] = "line\n" * 2_000_000
     await hub.write(spec, "append", rows)
     assert await hub.rows(spec) == rows
+
+
+@pytest.mark.parametrize("kind", [pa.string(), pa.large_string()])
+async def test_text_that_means_something_to_copy_stays_text(hub, kind):
+    texts = ["a\tb", "\\N", "\\.", "\\", '"', "\\042", "\r", "", None, "\\t\\"]
+    await hub.write(ListSpec("texts"), "append", pa.table({"t": pa.array(texts, kind), "n": [1, None] * 5}))
+    assert await hub.rows(ListSpec("texts")) == [{"t": t, "n": [1, None][n % 2]} for n, t in enumerate(texts)]
+
+
+async def test_a_lookup_that_a_commit_overtakes_sees_the_list_as_of_one_moment(hub):
+    spec = ListSpec("parts", key=("id",))
+    await hub.write(spec, "append", [{"id": 1}])
+    before = dict(hub.lists.stored)
+    await hub.write(spec, "append", [{"id": 2, "name": "new"}])
+    hub.lists.publish(before)  # As between a commit and its reply.
+    view = (await hub.lists.read([spec], {"parts": [2]}, set(), hub.run_job))["parts"]
+    assert (len(view), view.get(2)) == (2, {"id": 2, "name": "new"})
