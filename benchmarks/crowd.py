@@ -62,10 +62,13 @@ def main() -> None:
         since = time.time()
         time.sleep(seconds)
         rows.append(["Intervals from 10 s to 10 min", lateness(hub, since)])
-        deploy_all(hub, ["every: 20s"] * count)
-        since = time.time()
-        time.sleep(20 - since % 20 + 10)
-        rows.append(["All due at the same moment", lateness(hub, since)])
+        for due in (count // 10, count):
+            deploy_all(
+                hub, ["every: 20s" if n % (count // due) == 0 else rare for n, rare in enumerate(nightly)]
+            )
+            since = time.time()
+            time.sleep(20 - since % 20 + 10)
+            rows.append([f"{due:,} due at the same moment", lateness(hub, since)])
     print_table([f"{arguments.projects} projects, {count:,} schedules", ""], rows)
 
 

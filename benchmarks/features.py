@@ -9,10 +9,12 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from datetime import datetime
+from functools import cache, partial
 from itertools import count
 from pathlib import Path
 from typing import Any
 
+import psycopg
 from harness import BenchmarkError, Endpoint, Hub, load, print_table, request, running_hub, scratch
 
 from hubd import Client
@@ -145,12 +147,23 @@ def slot_delay(hub: Hub) -> float:
     )
 
 
+def insert_blob(hub: Hub, size: int) -> None:
+    database(hub.socket_folder).execute("insert into blobs values (%b)", [os.urandom(size)])
+
+
+@cache
+def database(socket_folder: str) -> psycopg.Connection:
+    return psycopg.connect(host=socket_folder, user="hubd", dbname="postgres", autocommit=True)
+
+
 def bulk(hub: Hub, folder: Path, rows: int) -> Iterator[Row]:
     def flow(name: str, **params: int) -> Callable[[], Any]:
         return lambda: hub.call("bench", name, params)
 
-    for size in (1, 30):
+    hub.psql("create table blobs (data bytea)")
+    for size in (1, 10, 30):
         yield timed(f"Pass {size} MB from one function to the next", flow("blob", size=size * 10**6), 5)
+        yield timed("Its floor: making and inserting it", partial(insert_blob, hub, size * 10**6), 5)
     yield timed("Reload a CSV file of 100 rows, unchanged", flow("small"), 21)
     yield timed(f"Load a CSV file of {rows:,} rows", flow("large"))
     yield timed("Reload it, unchanged", flow("large"))

@@ -32,7 +32,17 @@ def fan_flow(steps: int) -> str:
     return "\n".join([*lines, f"  last: {{{call % 's2'}}}", "result: last", ""])
 
 
+def nested_flow(depth: int) -> str:
+    """Adds one, and has the flow one level down do the rest."""
+    lines = ["triggers: [call]", "params: {x: int}", "steps:"]
+    lines.append("  - {name: more, handler: functions.steps.increment, inputs: {x: params.x}}")
+    if depth > 1:
+        lines.append(f"  - subflow: {{flow: nested{depth - 1}, params: {{x: more}}}}")
+    return "\n".join(lines)
+
+
 FILES = {
+    **{f"flows/nested{depth}.yaml": nested_flow(depth) for depth in range(1, 31)},
     "project.yaml": "name: scale\n",
     "functions/steps.py": CODE,
     **{f"flows/chain{n}.yaml": chain_flow(n) for n in (100, 1000)},
@@ -44,7 +54,7 @@ FILES = {
 
 def microseconds_each(hub: Hub, flow: str, params: dict[str, int], size: int, result: int) -> float:
     times = []
-    for _ in range(6):
+    for _ in range(10):
         began = time.perf_counter()
         reply = hub.call("scale", flow, params)
         times.append(time.perf_counter() - began)
@@ -58,6 +68,7 @@ def flatness(hub: Hub) -> None:
     cases = {
         "Steps in a chain": [(f"chain{n}", {"x": 0}, n, n) for n in (100, 1000)],
         "Steps in parallel": [(f"fan{n}", {"x": 0}, n, 3) for n in (100, 1000)],
+        "Nested subflows, each with a function": [(f"nested{n}", {"x": 0}, n, n) for n in (3, 30)],
         "Items, one at a time": [("each1", {"n": n}, n, n) for n in (1000, 10_000)],
         "Items, 32 at a time": [("each32", {"n": n}, n, n) for n in (1000, 10_000)],
     }

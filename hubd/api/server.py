@@ -102,7 +102,7 @@ async def _serve(
                 await _deploy(elector, path, package, may_fail=watch)
             if watch:
                 watchers = [keep_running(_watcher(elector, path)) for path in projects]
-            duties.append(keep_running(collector.keep_collecting))
+            duties.append(keep_running(partial(collector.keep_collecting, elector)))
             guard.started.set()
             log.info("ready", url=url, data_dir=str(settings.data_dir), node=elector.services.database.node)
             systemd.ready(elector)

@@ -183,7 +183,9 @@ def _encode(columns: dict[str, Any], kinds: dict[str, str], position: int, count
     table = pa.table([pa.arange(position, position + count), *map(_escaped, arrays)], names=["", *columns])
     sink = pa.BufferOutputStream()
     pyarrow.csv.write_csv(table, sink, _COPY_TEXT)
-    form = repr((pa.__version__, _ESCAPES, list(kinds.items()), table.schema.types, count)).encode()
+    form = repr(
+        (pa.__version__, _ESCAPES, sorted(kinds.items()), table.schema.names, table.schema.types, count)
+    ).encode()
     digest = hashlib.sha256(form)
     digest.update(text := sink.getvalue())
     return count, form, text, digest.hexdigest()[:32]

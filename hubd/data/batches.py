@@ -89,8 +89,9 @@ def prepare(
                 kinds[name] = "str"
                 as_text.add(name)
 
+    # In the rows' own order, so that the same rows give the same fingerprint before and after a first write.
     names = {"delete": key, "upsert": [name for name in kinds if name in given or name in key]}.get(
-        mode, list(kinds)
+        mode, list({**given, **kinds})
     )
     mentions = mode == "upsert" and not isinstance(rows, Table) and any(len(row) < len(names) for row in rows)
 

@@ -28,6 +28,7 @@ from hubd.store import projects
 from hubd.store.checkpoint import CURSOR, SLOT, Row
 from hubd.store.database import patiently
 from hubd.triggers.change import list_watched_by
+from hubd.values import jsonio
 from hubd.values.codec import decode
 from hubd.values.tables import as_table
 
@@ -111,7 +112,8 @@ class Link:
 
     def move_to(self, position: float) -> Row:
         self.position, self.furthest = position, max(self.furthest, position)
-        return CURSOR, (self.host.id, self.flow, self.key, position, json.dumps(self.skipped), next(_stamps))
+        skipped = jsonio.dumps(self.skipped).decode()
+        return CURSOR, (self.host.id, self.flow, self.key, position, skipped, next(_stamps))
 
     def skip(self, reason: str, count: int, position: float) -> None:
         # After the clock was set back, every slot would otherwise look like one from an outage.

@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Iterator, Set
 from datetime import UTC, date, datetime, time, timedelta
+from functools import lru_cache
 from math import isfinite
 from zoneinfo import ZoneInfo
 
@@ -18,6 +19,7 @@ from hubd.errors import suggest
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _MICROSECOND = timedelta(microseconds=1)
 _DAY = timedelta(days=1)
+_DAY_MICROSECONDS = _DAY // _MICROSECOND
 # The rarest cron, a 29 February on one weekday, can pause for 40 years.
 _SEARCH_DAYS = 100 * 366
 # Looking at a day also looks at its neighbours, which must be dates too.
@@ -43,6 +45,15 @@ _CRON_FIELDS = {
 
 def _instant(t: datetime) -> int:
     return (t - _EPOCH) // _MICROSECOND
+
+
+@lru_cache(maxsize=1024)
+def _steady_midnight(day: date, zone: ZoneInfo) -> int | None:
+    """When the day begins, unless the clocks change on it or next to it."""
+    midnight = datetime.combine(day, time(), zone)
+    if (midnight - _DAY).utcoffset() != (midnight + 2 * _DAY).utcoffset():
+        return None
+    return _instant(midnight)
 
 
 class Schedule(ABC):
@@ -148,7 +159,7 @@ class _Daily(Schedule):
         steady = 0
         unsteady: set[int] = set()  # A gap that ends at midnight gives two days the same slot.
         for day in self._days(range(self._day_of(low) - 2, self._day_of(high) + 2)):
-            if (midnight := self._steady_midnight(day)) is None:
+            if (midnight := _steady_midnight(day, self.zone)) is None:
                 unsteady.update(slot for slot in self._slots_near_a_change(day) if low < slot <= high)
             else:
                 times = self._since_midnight
@@ -158,22 +169,15 @@ class _Daily(Schedule):
     @staticmethod
     def _day_of(instant: int) -> int:
         """The ordinal of the UTC date, which is within a day of the local one."""
-        return _EPOCH.toordinal() + (instant * _MICROSECOND).days
+        return _EPOCH.toordinal() + instant // _DAY_MICROSECONDS
 
     def _days(self, ordinals: range) -> Iterator[date]:
         days = (date.fromordinal(n) for n in ordinals if _FIRST_DAY <= n <= _LAST_DAY)
         return (day for day in days if self._is_chosen(day) and day not in self.except_dates)
 
-    def _steady_midnight(self, day: date) -> int | None:
-        """When the day begins, unless the clocks change on it or next to it."""
-        midnight = datetime.combine(day, time(), self.zone)
-        if (midnight - _DAY).utcoffset() != (midnight + 2 * _DAY).utcoffset():
-            return None
-        return _instant(midnight)
-
     def _slots_on(self, day: date) -> tuple[int, list[int]]:
         """An instant, and how long after it each slot comes."""
-        midnight = self._steady_midnight(day)
+        midnight = _steady_midnight(day, self.zone)
         return (0, self._slots_near_a_change(day)) if midnight is None else (midnight, self._since_midnight)
 
     def _slots_near_a_change(self, day: date) -> list[int]:

@@ -84,7 +84,7 @@ class Timed(Trigger):
         assert latest is not None
         if context.paused:
             return context.skip("paused", count, latest.timestamp())
-        earliest = self.schedule.after(reached) or latest
+        earliest = latest if count == 1 else self.schedule.after(reached) or latest
         outage = earliest.timestamp() < context.since or now - earliest > _HOLD_UP
         policy = self.catch_up if outage else "all"
         wanted = {"last": 1, "all": min(count, MAX_CATCH_UP), "none": int(now - latest <= grace)}[policy]
