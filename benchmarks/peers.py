@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from zlib import crc32
 
 from harness import CACHE, HERE, Endpoint, Server, free_port, require, scratch, serving
 
@@ -57,7 +58,9 @@ def _python_with(*packages: str) -> Path:
             return [create, [uv, "pip", "install", "--quiet", "--python", folder, *packages]]
         return [[sys.executable, "-m", "venv", folder], [folder / "bin/pip", "install", "--quiet", *packages]]
 
-    return _installed_once(packages[0].replace("==", "-"), commands) / "bin/python"
+    # All the systems must run on the same build of Python.
+    build = crc32(f"{sys.base_prefix} {sys.version}".encode())
+    return _installed_once(f"{packages[0].replace('==', '-')}-{build:08x}", commands) / "bin/python"
 
 
 def _restate_server() -> Path:
