@@ -76,10 +76,18 @@ _key = lru_cache(maxsize=4096)(encode)
 
 
 def decode(data: bytes) -> Any:
-    arrays = _read_array if data.find(_TAG_BYTES) >= 0 else None
-    if len(data) > LARGE_BYTES:
-        return _reader(data, list_hook=arrays, **_READING).unpack()
-    return unpackb(data, list_hook=arrays, **_READING)
+    read: Any = unpackb if len(data) <= LARGE_BYTES else _unpack_in_pieces
+    return read(
+        data,
+        ext_hook=_read_extension,
+        list_hook=_read_array if data.find(_TAG_BYTES) >= 0 else None,
+        strict_map_key=False,
+        unicode_errors="surrogatepass",
+    )
+
+
+def _unpack_in_pieces(data: bytes, **options: Any) -> Any:
+    return _reader(data, **options).unpack()
 
 
 def _reader(*parts: bytes, **options: Any) -> Unpacker:
@@ -201,9 +209,6 @@ def _read_extension(code: int, data: bytes) -> Any:
     if code not in _READERS:
         raise ValueError(f"the stored value has the unknown type {code}; a newer hubd may have written it")
     return _READERS[code](data)
-
-
-_READING = {"ext_hook": _read_extension, "strict_map_key": False, "unicode_errors": "surrogatepass"}
 
 
 def _read_array(items: list[Any]) -> Any:
