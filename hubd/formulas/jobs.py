@@ -7,6 +7,7 @@ from hubd.errors import StepError
 from hubd.formulas.access import in_order
 from hubd.formulas.compiler import Scope
 from hubd.formulas.formula import Formula, formula_error
+from hubd.formulas.uses import prune
 from hubd.values.tables import Table
 from hubd.values.types import describe
 from hubd.values.views import NeedRows
@@ -41,10 +42,17 @@ def _matching(where: Formula, scope: Scope, items: Any) -> Any:
 
 def _positions(where: Formula, scope: Scope, items: Any) -> Iterator[int]:
     scope = dict(scope)
-    for index, item in enumerate(items):
+    for index, item in enumerate(_narrowed(items, where) if isinstance(items, Table) and items else items):
         scope["item"], scope["index"] = item, index
         try:
             if where.evaluate(scope):
                 yield index
         except StepError as error:
             raise formula_error(f"{error.message} (at index {index})") from None
+
+
+def _narrowed(table: Table, where: Formula) -> Table:
+    """Only the columns that the formula reads, since making rows takes longer than testing them."""
+    read = prune(dict.fromkeys(table.columns), [path[1:] for path in where.paths if path[0] == "item"])
+    columns = [name for name in table.columns if name in read]
+    return table.select(columns) if columns else table

@@ -87,12 +87,15 @@ class Table(Sequence[Row]):
     def take(self, positions: Sequence[int]) -> "Table":
         return Table(len(positions), None, _arrow().take(self.to_arrow(), positions))
 
+    def select(self, columns: Sequence[str]) -> "Table":
+        return Table(self._length, None, self.to_arrow().select(columns))
+
     def find(self, columns: tuple[str, ...], values: tuple[Any, ...]) -> Row | None:
         """The row with these values in these columns, by an index that the first call builds."""
         if not self._length:
             return None
         if columns not in self._indexes:
-            keys = Table(self._length, None, self.to_arrow().select(columns))
+            keys = self.select(columns)
             self._indexes[columns] = {tuple(row.values()): position for position, row in enumerate(keys)}
         position = self._indexes[columns].get(values)
         return None if position is None else self[position]

@@ -44,3 +44,23 @@ def test_lookups_for_many_items_ask_for_the_whole_list_once():
 def test_errors(source, items, message):
     with pytest.raises(StepError, match=message):
         keep(source, items)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "item.id > 1",
+        "item['line'] == 'b'",
+        "item | length == 3",
+        "item.get('id') == 1",
+        "item.colour is undefined",
+    ],
+)
+def test_a_table_is_filtered_like_its_rows_whichever_columns_the_formula_reads(source):
+    kept = keep(source, ORDERS)["value"]
+    assert kept and list(keep(source, as_table(ORDERS))["value"]) == kept
+
+
+def test_a_misspelt_column_of_a_table_gets_a_suggestion():
+    with pytest.raises(StepError, match="did you mean 'price'"):
+        keep("item.id and item.prise", as_table(ORDERS))
