@@ -84,7 +84,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", default=",".join(SYSTEMS), help="some of %(default)s")
     parser.add_argument("--seconds", type=int, default=6, help="for each measurement (%(default)s)")
-    parser.add_argument("--rounds", type=int, default=3, help="turns for each system (%(default)s)")
+    parser.add_argument("--rounds", type=int, default=5, help="turns for each system (%(default)s)")
     options = parser.parse_args()
     chosen = options.only.split(",")
     if not SYSTEMS.keys() >= set(chosen):

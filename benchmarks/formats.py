@@ -1,7 +1,6 @@
 """Each way that many rows get into and out of a list, beside the bare libraries that do the same work."""
 
 import argparse
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import psycopg
 import pyarrow.parquet
 import xlsxwriter
 from bulk import COLUMNS, SQL_COLUMNS, copy_seconds, timed, write_orders
-from harness import BenchmarkError, Hub, print_table, running_hub, scratch
+from harness import BenchmarkError, Hub, print_table, running_hub, scratch, wait_until
 from python_calamine import CalamineWorkbook
 
 TOTALS = "select line, sum(qty * price) as revenue from {} group by line"
@@ -90,8 +89,7 @@ def changes(hub: Hub, folder: Path, rows: int) -> Iterator[Case]:
 
     def seen(reload: Callable[[], object], runs: int) -> None:
         reload()
-        while len(hub.request("GET", "/v1/runs?flow=changed&status=completed")["items"]) < runs:
-            time.sleep(0.02)
+        wait_until(lambda: len(hub.request("GET", "/v1/runs?flow=changed&status=completed")["items"]) >= runs)
 
     seen(reloading(hub, "csv"), 1)
     hub.psql(f"create table keyed ({SQL_COLUMNS}, primary key (order_id)); insert into keyed table erp")

@@ -13,7 +13,7 @@ import time
 import urllib.error
 import urllib.request
 import zipfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -40,6 +40,14 @@ def require(program: str) -> str:
     if path := shutil.which(program):
         return path
     raise BenchmarkError(f"This benchmark needs {program}; install it with the system's package manager")
+
+
+def wait_until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 120
+    while not condition():
+        if time.monotonic() > deadline:
+            raise BenchmarkError("gave up waiting")
+        time.sleep(0.02)
 
 
 def free_port() -> int:

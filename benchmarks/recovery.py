@@ -4,11 +4,11 @@ import argparse
 import asyncio
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from harness import BenchmarkError, Endpoint, Hub, hub_in, load, print_table, scratch, start_runs
+from harness import BenchmarkError, Endpoint, Hub, hub_in, load, print_table, scratch, start_runs, wait_until
 
 from hubd.store.private import PrivatePostgres
 
@@ -32,14 +32,6 @@ TTL = 10
 
 def files(flag: Path) -> dict[str, str]:
     return {"project.yaml": YAML, "fn.py": CODE.format(flag=str(flag))}
-
-
-def wait_until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 120
-    while not condition():
-        if time.monotonic() > deadline:
-            raise BenchmarkError("gave up waiting")
-        time.sleep(0.05)
 
 
 @contextmanager

@@ -45,8 +45,8 @@ flows:
   loop:
     triggers: [call]
     params: {n: int}
-    steps: [*rows, {name: b, for_each: {over: a, concurrency: 1000}, handler: fn.size, inputs: {value: item}}]
-    result: b | length
+    steps: [*rows, {name: b, for_each: {over: a, concurrency: 1000}, handler: fn.size, inputs: {value: item}},
+            {handler: fn.size, inputs: {value: b}}]
   numbers: {triggers: [call], params: {n: int}, steps: [{name: a, handler: fn.numbers, inputs: {n: int}}]}
   text: {triggers: [call], params: {n: int}, steps: [{name: a, handler: fn.text, inputs: {n: int}}]}
   nested: {triggers: [call], params: {n: int}, steps: [{name: a, handler: fn.nested, inputs: {n: int}}]}

@@ -75,6 +75,10 @@ class Task(msgspec.Struct, eq=False):
         return self.item == WHOLE and self.node.for_each is not None
 
     @property
+    def has_output(self) -> bool:
+        return self.status == COMPLETED and self.undone != ROLLED_BACK
+
+    @property
     def provisional(self) -> bool:
         """Whether it is part of a transaction."""
         return self.frame.committed is not None and self.node.joins is not None

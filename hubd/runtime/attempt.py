@@ -145,10 +145,12 @@ class Attempt(Evaluator, kw_only=True):
             self.encoded_inputs, self.gate = await asyncio.to_thread(gates.seal, inputs)
         outcome = await node.action.run(self, inputs)
         if node.action.encodes:
-            outcome = Encoded(outcome)
+            storing = self._finish(outcome)
         elif is_large(outcome):
-            outcome = Encoded(self._checked(await self._unstoppably(encoded(outcome))))
-        if storing := self.complete(outcome):
+            storing = self._finish(self._checked(await self._unstoppably(encoded(outcome))))
+        else:
+            storing = self.complete(outcome)
+        if storing:
             await storing
 
     async def _unstoppably(self, work: Awaitable[T]) -> T:
@@ -202,7 +204,8 @@ class Attempt(Evaluator, kw_only=True):
             task = self.task
             record = r.Started(time.time(), task.frame.id, task.node.name, task.item, self._kept)
             self.run.machine.report(task, record)
-            self.run.send()
+            if not self.run.queued:
+                self.run.send()
 
     def record(self, kind: type[r.TaskRecord], *fields: Any) -> Any:
         return kind(time.time(), self.task.frame.id, self.node.name, self.task.item, *fields)
@@ -352,41 +355,26 @@ class Attempt(Evaluator, kw_only=True):
 
     def complete(self, outcome: Any) -> Awaitable[None] | None:
         """Reports the outcome at once or, if there is more to store with it, gives what does so."""
-        node, task = self.node, self.task
-        route = None
         kind = type(outcome)
-        if kind is Encoded:
-            data = outcome.data
-        elif kind is Sleep:
+        if kind is Sleep:
             self.report(r.Waiting, outcome.until.timestamp(), None, gates.fingerprint(self))
             return None
-        elif kind is Subflow:
+        if kind is Subflow:
             return subflows.start(self, outcome)
-        else:
-            if kind is Routed:
-                outcome, route = outcome.output, outcome.route
-            data = self._checked(encode(outcome))
+        if kind is Routed:
+            return self._finish(self._checked(encode(outcome.output)), outcome.route)
+        return self._finish(outcome.data if kind is Encoded else self._checked(encode(outcome)))
+
+    def _finish(
+        self, data: bytes, route: tuple[str, ...] | None = None, *, examined: bool = False
+    ) -> Awaitable[None] | None:
+        node, task = self.node, self.task
         if len(data) > LARGE_BYTES:
             self.run.bulky = True
         if not self.started and (task.status is PENDING or task.error is not None):
             self.start()
-        if node.continue_if is not None or self.run.machine.state.plan.safe_mode:
-            return self._check_and_finish(data, route)
-        return self._finish(data, route)
-
-    async def _check_and_finish(self, data: bytes, route: tuple[str, ...] | None) -> None:
-        output, continue_if = await self.read(data), self.node.continue_if
-        if continue_if is not None and not lets_through(output, continue_if):
-            route = ()
-        if self.run.machine.state.plan.safe_mode and len(data) > LARGE_BYTES:
-            await self._unstoppably(apart(check_same_rows, output))
-        elif self.run.machine.state.plan.safe_mode:
-            check_same_rows(output)
-        if storing := self._finish(data, route):
-            await storing
-
-    def _finish(self, data: bytes, route: tuple[str, ...] | None) -> Awaitable[None] | None:
-        node, task = self.node, self.task
+        if (node.continue_if is not None or self.run.machine.state.plan.safe_mode) and not examined:
+            return self._examine_and_finish(data, route)
         record = r.Completed(time.time(), task.frame.id, node.name, task.item, data, route)
         if task.status is not SUSPENDED:
             record.gate = gates.fingerprint(self)
@@ -394,6 +382,18 @@ class Attempt(Evaluator, kw_only=True):
             return self._store(record, data)
         self.run.report(task, record)
         return None
+
+    async def _examine_and_finish(self, data: bytes, route: tuple[str, ...] | None) -> None:
+        output, continue_if = await self.read(data), self.node.continue_if
+        if continue_if is not None and not lets_through(output, continue_if):
+            route = ()
+        if self.run.machine.state.plan.safe_mode:
+            if len(data) > LARGE_BYTES:
+                await self._unstoppably(apart(check_same_rows, output))
+            else:
+                check_same_rows(output)
+        if storing := self._finish(data, route, examined=True):
+            await storing
 
     async def _store(self, record: r.Completed, output: bytes) -> None:
         node, run = self.node, self.run

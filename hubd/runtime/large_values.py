@@ -7,7 +7,7 @@ import msgspec
 
 from hubd.engine.records import WHOLE
 from hubd.engine.state import RunState
-from hubd.engine.tasks import COMPLETED, ROLLED_BACK, Frame, Task
+from hubd.engine.tasks import Frame, Task
 from hubd.project.plan import Uses
 from hubd.runtime.scope import read_output
 from hubd.values.disposal import dispose_later
@@ -23,7 +23,10 @@ MANY_ITEMS = 2000
 
 async def decode_ahead(run: "Run", uses: Uses, frame: Frame, task: Task | None) -> None:
     """Leaves the large values that `scope_for` is about to need where it looks for them."""
-    sources = [frame.find(name) for name in uses.steps - uses.handed_on]
+    named = map(frame.find, uses.steps)
+    sources = [
+        source for source in named if source.node.name not in uses.handed_on or source.loop is not None
+    ]
     sources += [around.owner for around in frame.owners() if around.undoes and around.owner]
     for source in sources:
         if _is_large(source):
@@ -44,7 +47,7 @@ def _one_at_a_time(run: "Run") -> asyncio.Lock:
 
 
 def _is_large(task: Task) -> bool:
-    if task.value is not msgspec.UNSET or task.status != COMPLETED or task.undone == ROLLED_BACK:
+    if task.value is not msgspec.UNSET or not task.has_output:
         return False
     if task.loop is None:
         return len(task.output or b"") > LARGE_BYTES

@@ -4,7 +4,7 @@ The caller lets only one transaction at a time write a list. Readers need no suc
 """
 
 from collections.abc import AsyncIterator, Iterable
-from contextlib import ExitStack, asynccontextmanager, suppress
+from contextlib import ExitStack, asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -83,13 +83,9 @@ class ProjectLists:
     ) -> dict[str, ListView]:
         specs = list(specs)
         views = self.views(specs)
-        if all(views[name].table is not None for name in whole & views.keys()):
-            entries = [self.entry(spec, self.stored) for spec in specs if keys.get(spec.name)]
-            # A write or an activation that comes between calls for the snapshot below.
-            with suppress(list_reads.Moved, asyncpg.SyntaxOrAccessError, asyncpg.DataError):
-                for stored in entries:
-                    views[stored.name].found = await look_up(self.pool, stored, keys[stored.name])
-                return views
+        at_hand = all(views[name].table is not None for name in whole & views.keys())
+        if at_hand and await self._look_up([spec for spec in specs if keys.get(spec.name)], keys, views):
+            return views
         tables = [self.stored[name].table for name in whole | keys.keys() if name in self.stored]
         with Reading(keys, whole) as reading:
             async with list_reads.snapshot(self.pool, tables) as connection:
@@ -100,6 +96,19 @@ class ProjectLists:
             for stored, table in await reading.finish(run_job):
                 self.snapshots.put(stored, table)
             return reading.views
+
+    async def _look_up(
+        self, specs: list[ListSpec], keys: dict[str, list[Any]], views: dict[str, ListView]
+    ) -> bool:
+        """One statement a list, in no snapshot. False if a write or an activation came between."""
+        for stored in [self.entry(spec, self.stored) for spec in specs]:
+            try:
+                revision, views[stored.name].found = await look_up(self.pool, stored, keys[stored.name])
+            except (asyncpg.SyntaxOrAccessError, asyncpg.DataError):
+                return False
+            if revision != stored.revision:
+                return False
+        return True
 
     @asynccontextmanager
     async def transaction(self) -> AsyncIterator["ListTransaction"]:

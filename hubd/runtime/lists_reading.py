@@ -98,7 +98,7 @@ class Reading:
     async def fetch(self, connection: asyncpg.Connection, stored: StoredList, cached: Table | None) -> None:
         view = self.views[stored.name] = ListView(stored.name, stored.count, stored.key, {}, cached)
         if keys := self._keys.get(stored.name):
-            view.found = await look_up(connection, stored, keys)
+            _, view.found = await look_up(connection, stored, keys)
         if stored.name in self._whole and cached is None:
             path = spool.scratch()
             self._files.append((stored, path))
@@ -118,7 +118,8 @@ class Reading:
 
 async def look_up(
     connection: asyncpg.Connection | asyncpg.Pool, stored: StoredList, keys: Iterable[Any]
-) -> dict[Any, Row | None]:
+) -> tuple[int, dict[Any, Row | None]]:
+    """Also gives the revision that the rows are of."""
     if stored.count and not stored.key:
         raise refusal(f"the list '{stored.name}' has no key, so get() cannot look up a row")
     wanted: dict[Any, tuple[Any, ...] | None] = {}
@@ -134,6 +135,8 @@ async def look_up(
         except TypeError:
             raise refusal(f"{key!r:.80} cannot be a key of the list '{stored.name}'") from None
     texts = [[cell_text(value) for value in values] for values in wanted.values() if values]
-    rows = await list_reads.fetch_by_key(connection, stored, texts) if texts else []
+    revision, rows = (
+        await list_reads.fetch_by_key(connection, stored, texts) if texts else (stored.revision, [])
+    )
     by_key = {tuple(row[name] for name in stored.key): row for row in with_nested_values(stored, rows)}
-    return {key: by_key.get(values or ()) for key, values in wanted.items()}
+    return revision, {key: by_key.get(values or ()) for key, values in wanted.items()}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from hubd.engine.records import WHOLE, Failure
-from hubd.engine.tasks import COMPLETED, ROLLED_BACK, Frame, Task
+from hubd.engine.tasks import COMPLETED, Frame, Task
 from hubd.project.plan import Uses
 from hubd.values.codec import decode
 from hubd.values.encoded import Encoded
@@ -17,14 +17,14 @@ if TYPE_CHECKING:
 
 def stored_output(task: Task) -> bytes | None:
     """None also for a step with `for_each`, whose items hold its output."""
-    return task.output if task.status == COMPLETED and task.undone != ROLLED_BACK else None
+    return task.output if task.has_output else None
 
 
 def output_of(task: Task) -> Any:
     """Always read from what was stored, so that it is the same after a restart as without one."""
     if task.value is not msgspec.UNSET:
         return task.value
-    if task.status != COMPLETED or task.undone == ROLLED_BACK:
+    if not task.has_output:
         return None
     task.value = read_output(task)
     return task.value
@@ -35,11 +35,7 @@ def read_output(task: Task) -> Any:
     if task.loop is None:
         return None if task.output is None else decode(task.output)
     items = map(task.loop.tasks.__getitem__, range(task.loop.count))
-    return [
-        None if item.undone == ROLLED_BACK else read_output(item)
-        for item in items
-        if item.status == COMPLETED
-    ]
+    return [read_output(item) if item.has_output else None for item in items if item.status == COMPLETED]
 
 
 def item_of(task: Task) -> Any:
@@ -65,7 +61,7 @@ def idempotency_key(run_id: str, task: Task) -> str:
 def scope_for(run: "Run", uses: Uses, frame: Frame, task: Task | None) -> dict[str, Any]:
     scope = {}
     for name in uses.steps:
-        source = frame.find(name)
+        source = frame.tasks.get(name) or frame.find(name)
         data = stored_output(source) if name in uses.handed_on else None
         scope[name] = output_of(source) if data is None else Encoded(data)
     if uses.extras:

@@ -4,6 +4,7 @@ import asyncio
 import errno
 import socket
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import asyncpg
@@ -51,6 +52,23 @@ async def patiently(attempt: Callable[[], Awaitable[T]]) -> T:
                 log.warning("database unavailable", error=str(error) or repr(error))
         await asyncio.sleep(pause)
         pause = min(pause * 2, 0.5)
+
+
+async def copy_in(connection: asyncpg.Connection, table: str, **options: Any) -> None:
+    """asyncpg's own waits for ever if the connection is lost while its socket is full."""
+    copying = asyncio.create_task(connection.copy_to_table(table, **options))
+    closed = asyncio.get_running_loop().create_future()
+    connection.add_termination_listener(on_close := lambda _: closed.set_result(None))
+    try:
+        await asyncio.wait([copying, closed], return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        copying.cancel()
+        await asyncio.gather(copying, return_exceptions=True)
+        with suppress(asyncpg.InterfaceError):  # The pool has taken a lost one back.
+            connection.remove_termination_listener(on_close)
+    if closed.done():
+        raise ConnectionResetError("the connection was lost during a COPY")
+    copying.result()
 
 
 class Database:

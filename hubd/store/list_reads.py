@@ -71,14 +71,10 @@ async def fetch_rows(connection: asyncpg.Connection, stored: StoredList, query: 
     return [dict(row) for row in await connection.fetch(f"select {_typed_columns(stored)} from ({query}) q")]
 
 
-class Moved(Exception):
-    """The list is no longer as its entry says."""
-
-
 async def fetch_by_key(
     database: asyncpg.Connection | asyncpg.Pool, stored: StoredList, keys: Sequence[Sequence[str]]
-) -> list[dict[str, Any]]:
-    """Each key is the text of its columns. It is one statement, and so needs no snapshot."""
+) -> tuple[int, list[dict[str, Any]]]:
+    """Each key is the text of its columns. Also gives the revision that the rows are of."""
     numbered = list(enumerate(stored.key, 1))
     arrays = ", ".join(f"${n}::text[]::{SQL_TYPES[stored.kinds[name]]}[]" for n, name in numbered)
     matches = " and ".join(f"t.{quote(name)} = wanted.part{n}" for n, name in numbered)
@@ -94,9 +90,7 @@ async def fetch_by_key(
         stored.project_id,
         stored.name,
     )
-    if rows[0][0] != stored.revision:
-        raise Moved
-    return [dict(zip(stored.kinds, row[2:], strict=True)) for row in rows if row[1]]
+    return rows[0][0], [dict(zip(stored.kinds, row[2:], strict=True)) for row in rows if row[1]]
 
 
 async def copy_rows(connection: asyncpg.Connection, kinds: dict[str, str], path: Path, query: str) -> None:

@@ -16,6 +16,7 @@ from zoneinfo import ZoneInfo
 import asyncpg
 
 from hubd.errors import suggest
+from hubd.store.database import copy_in
 from hubd.store.list_changes import record_revision, record_rows
 from hubd.store.list_layout import (
     MENTIONED,
@@ -274,7 +275,8 @@ class _Write:
         return source, [positions, *self.batch.cells]
 
     async def _copy(self, schema: str, table: str) -> None:
-        await self.connection.copy_to_table(
+        await copy_in(
+            self.connection,
             table,
             schema_name=schema,
             source=self._new_pieces(),

@@ -11,6 +11,7 @@ from uuid import UUID
 import asyncpg
 
 from hubd.engine.records import encode_records
+from hubd.store.database import copy_in
 from hubd.values.parts import LONG_BYTES, Gaps
 
 # The framing of a binary COPY.
@@ -45,7 +46,7 @@ async def copy_to_journal(connection: asyncpg.Connection, run_id: str, seq: int,
                 await asyncio.sleep(0)
         yield _COPY_END
 
-    await connection.copy_to_table("journal", schema_name="hubd", source=pieces(), format="binary")
+    await copy_in(connection, "journal", schema_name="hubd", source=pieces(), format="binary")
 
 
 async def read_journal(pool: asyncpg.Pool, run_id: str, last_seq: int) -> list[bytes]:

@@ -3,6 +3,7 @@
 import sys
 import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 from hubd.values.large import is_large
@@ -43,7 +44,9 @@ def _sweep() -> None:
             ended = [key for key, held in _held.items() if _is_alone(held) or held[1] < now]
             owners = [[_held.pop(key)[0]] for key in ended]
         while owners:
-            _free(owners.pop(), later=False)
+            # A part that is shared may change while it is sized up. Python then frees the rest.
+            with suppress(RuntimeError, StopIteration):
+                _free(owners.pop(), later=False)
 
 
 def _holders_of_first(owner: Any) -> int:

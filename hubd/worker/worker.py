@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import math
 import socket
+from collections import deque
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 
 MAX_THREADS = 64
 MAX_CALLS = 1024
-_REPLIES_A_TURN = 32
+_RESULTS_A_TURN = 32
 START_SECONDS = 60
 UNWIND_SECONDS = 0.25  # For a stopped call's `finally` blocks.
 RECYCLE_AT = 0.8  # Of the memory limit, so that a slow leak ends a worker between calls.
@@ -45,7 +46,7 @@ class Worker(asyncio.Protocol):
         self._outbox: list[tuple[int, Request]] = []
         self._has_long_call = False
         self._frames = protocol.replies()
-        self._replies: list[tuple[int, Reply]] = []
+        self._replies: deque[tuple[int, Reply]] = deque()
         self._stopped_at = math.inf  # When a call in it was first stopped.
         self._cause: tuple[str, str] | None = None
         self._disconnected = asyncio.Event()
@@ -176,13 +177,12 @@ class Worker(asyncio.Protocol):
         if not behind:
             self._take_replies()
 
-    def _take_replies(self, most: int | None = _REPLIES_A_TURN) -> None:
-        """Each wakes a step, and a thousand of those would keep the event loop from everything else."""
-        replies = self._replies[:most]
-        del self._replies[:most]
-        if self._replies:
-            self._seating.loop.call_soon(self._take_replies)
-        for call_id, reply in replies:
+    def _take_replies(self, most: float = _RESULTS_A_TURN) -> None:
+        """Each result wakes a step, and a thousand of those would keep the event loop from all else."""
+        replies = self._replies
+        while replies and most > 0:
+            call_id, reply = replies.popleft()
+            most -= type(reply) is not Log
             seat = self._calls.get(call_id)
             if seat and type(reply) is bytes:
                 self.vacate(seat)
@@ -194,6 +194,8 @@ class Worker(asyncio.Protocol):
                 self.starting, self.accepting, self.used = False, self._cause is None, True
                 if self._seating.secrets:
                     self.share_secrets()
+        if replies:
+            self._seating.loop.call_soon(self._take_replies)
         if not self.accepting:
             self._end_if_finished(monotonic())
         self._seating.admit()
@@ -234,7 +236,7 @@ class Worker(asyncio.Protocol):
             with contextlib.suppress(OSError):
                 channel.shutdown(socket.SHUT_RDWR)
             await self._disconnected.wait()
-        self._take_replies(None)
+        self._take_replies(math.inf)
         self._flush()
         type, message = self._cause or ("WorkerDied", f"the worker {ending}")
         seats = list(self._calls.values())

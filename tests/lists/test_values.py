@@ -10,6 +10,7 @@ import pytest
 
 from hubd.errors import StepError
 from hubd.runtime.lists_api import page
+from hubd.store import list_reads
 from hubd.values.lists import ListSpec
 
 pytestmark = pytest.mark.usefixtures("both_sizes")
@@ -194,3 +195,18 @@ async def test_a_lookup_that_a_commit_overtakes_sees_the_list_as_of_one_moment(h
     hub.lists.publish(before)  # As between a commit and its reply.
     view = (await hub.lists.read([spec], {"parts": [2]}, set(), hub.run_job))["parts"]
     assert (len(view), view.get(2)) == (2, {"id": 2, "name": "new"})
+
+
+async def test_a_lookup_in_a_transaction_that_a_commit_overtakes_does_too(hub, monkeypatch):
+    spec, fetch_by_key = ListSpec("parts", key=("id",)), list_reads.fetch_by_key
+    await hub.write(spec, "append", [{"id": 1}])
+
+    async def overtaken(*arguments):
+        monkeypatch.setattr(list_reads, "fetch_by_key", fetch_by_key)
+        await hub.write(spec, "append", [{"id": 2}])
+        return await fetch_by_key(*arguments)
+
+    monkeypatch.setattr(list_reads, "fetch_by_key", overtaken)
+    async with hub.lists.transaction() as transaction:
+        view = (await transaction.read([spec], {"parts": [2]}, set(), hub.run_job))["parts"]
+    assert (len(view), view.get(2)) == (2, {"id": 2})

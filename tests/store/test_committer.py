@@ -15,6 +15,7 @@ from hubd.store.committer import Committer, Outbox
 from hubd.store.database import Database
 from hubd.store.long_rows import encode_in_parts
 from hubd.store.migrate import migrate
+from tests.support.hub import eventually
 from tests.support.proxy import Proxy
 
 
@@ -149,3 +150,15 @@ async def test_a_long_row_is_fenced_too(bench):
     assert await outcomes(bench.outbox(long_row(b"z" * (3 << 20))[0])) == [LeaseLost]
 
     assert await bench.stored() == []
+
+
+async def test_a_connection_that_is_lost_amid_a_long_row_is_replaced(bench):
+    long, whole = long_row(b"z" * (30 << 20))
+    async with bench.pool.acquire() as blocker, blocker.transaction():
+        await blocker.execute("lock hubd.journal")
+        storing = asyncio.ensure_future(outcomes(bench.outbox(long)))
+        waiting = "from pg_stat_activity where wait_event_type = 'Lock' and datname = current_database()"
+        await eventually(lambda: bench.pool.fetchval(f"select pg_terminate_backend(pid) {waiting}"))
+
+    assert await asyncio.wait_for(storing, 30) == [None]
+    assert await bench.stored() == [whole]

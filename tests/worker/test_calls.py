@@ -1,4 +1,5 @@
 import asyncio
+import os
 import random
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 
 from hubd.values import codec, spool
 from hubd.worker import capture, protocol
+from tests.support.hub import eventually
 from tests.worker.support import error_of, run, start
 
 
@@ -119,6 +121,7 @@ async def test_output_is_capped_with_a_note(pool):
 
 async def test_low_level_output_goes_to_stderr(pool, capfd):
     await run(pool, "write_raw")
+    await eventually(lambda: os.fstat(2).st_size)  # A thread passes it on.
     assert tuple(capfd.readouterr()) == ("", "raw output\n")
 
 
