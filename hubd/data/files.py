@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from functools import cache
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from hubd.data.chunks import Chunk
 from hubd.data.csv_file import csv_chunks
+from hubd.data.json_file import Uneven, json_chunk, jsonl_chunk, jsonl_chunks
 from hubd.data.parsed_values import chunk_of
 from hubd.data.text_numbers import MARKS
 from hubd.data.text_times import DateFormat
@@ -53,6 +54,11 @@ def read_file(
         _check_types(columns, EXPECTED if format in ("csv", "tsv", "xlsx") else COLUMN_TYPES)
         spelling = _spelling(options.get("decimal"), options.get("date_format"))
         with _opened(Path(path), name, format) as file:
+            if format == "jsonl":
+                with suppress(Uneven):
+                    return typed_rows(
+                        partial(_by_blocks, file, columns, options), columns, spelling, keep_rejects
+                    )
             return typed_rows(_reader(file, format, columns, options), columns, spelling, keep_rejects)
 
 
@@ -71,6 +77,11 @@ def type_rows(
         return typed_rows(lambda: [chunk], columns, _spelling(decimal, date_format), keep_rejects)
 
 
+def _by_blocks(file: BinaryIO, columns: Mapping[str, str], options: Mapping[str, Any]) -> Iterable[Chunk]:
+    file.seek(0)
+    return jsonl_chunks(file, columns, options.get("encoding"), options.get("rows_path"))
+
+
 def _reader(
     file: BinaryIO, format: str, columns: Mapping[str, str], options: Mapping[str, Any]
 ) -> Callable[[], Iterable[Chunk]]:
@@ -87,8 +98,6 @@ def _reader(
             from hubd.data.xml_file import xml_chunk
 
             return xml_chunk(file, columns, encoding, path)
-        from hubd.data.json_file import json_chunk, jsonl_chunk
-
         return (json_chunk if format == "json" else jsonl_chunk)(file, columns, encoding, path)
 
     def chunks() -> Iterable[Chunk]:

@@ -2,10 +2,12 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, BinaryIO
 
-from hubd.data.chunks import Chunk, Reject
+import pyarrow as pa
+
+from hubd.data.chunks import Chunk, Reject, Typed, Untyped
 from hubd.data.parsed_values import chunk_of
 from hubd.data.text_encoding import utf8_blocks
 from hubd.data.typed_rows import AtLine
@@ -28,12 +30,49 @@ def json_chunk(file: BinaryIO, columns: Mapping[str, str], encoding: str | None,
     return chunk_of(rows_in(document, path), columns)
 
 
+class Uneven(Exception):
+    """The blocks of a file differ in their columns, so it has to be read as one."""
+
+
+def jsonl_chunks(
+    file: BinaryIO, columns: Mapping[str, str], encoding: str | None, path: str | None
+) -> Iterator[Chunk]:
+    """A block at a time, in memory that does not grow with the file. Raises Uneven."""
+    first_line, usual = 1, None
+    for block in utf8_blocks(file, encoding):
+        lines = block.splitlines()
+        try:
+            chunk = _chunk_of_lines(lines, first_line, columns, path)
+        except ValueError:
+            raise Uneven from None
+        shape = [(name, _shape(cells)) for name, cells in chunk.columns.items()]
+        if shape != (usual := usual or shape) or not chunk.count:
+            raise Uneven
+        first_line += len(lines)
+        yield chunk
+    if usual is None:
+        raise Uneven
+
+
+def _shape(cells: Typed | Untyped) -> Any:
+    if isinstance(cells, Untyped):
+        return cells.kinds
+    # How nested values are held depends on all of them.
+    return cells.values.type if pa.types.is_primitive(cells.values.type) else object()
+
+
 def jsonl_chunk(file: BinaryIO, columns: Mapping[str, str], encoding: str | None, path: str | None) -> Chunk:
+    lines = (line for block in utf8_blocks(file, encoding) for line in block.splitlines())
+    return _chunk_of_lines(lines, 1, columns, path)
+
+
+def _chunk_of_lines(
+    lines: Iterable[bytes], first_line: int, columns: Mapping[str, str], path: str | None
+) -> Chunk:
     records: list[Any] = []
     numbers: list[int] = []
-    lines = (line for block in utf8_blocks(file, encoding) for line in block.splitlines())
     is_empty = True
-    for number, line in enumerate(lines, 1):
+    for number, line in enumerate(lines, first_line):
         if not line or line.isspace():
             continue
         is_empty = False

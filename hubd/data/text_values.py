@@ -80,6 +80,7 @@ class TextColumn:
         self._signs: set[str] = set()
         self._not_whole: Counter[str] = Counter()
         self._type: pa.DataType | None = None  # The widest that a chunk has needed.
+        self._type_if_empty = pa.string()
         self._relied_on: list[set[str]] = []
         self._doubted = False
         self._is_final = False
@@ -195,7 +196,7 @@ class TextColumn:
         if self._is_text:
             return as_text
         if not self._readings:
-            return Typed(pa.nulls(len(texts), self._type or pa.string()), cells.bad)
+            return Typed(pa.nulls(len(texts), self._type or self._type_if_empty), cells.bad)
         chosen = [self._readings[choice] for choice in sorted(self._chosen)]
         if not _agree(chosen):
             if self._is_final:
@@ -207,6 +208,8 @@ class TextColumn:
         values = self._finish(chosen[0])
         if values.null_count < len(values):
             self._type = values.type
+        elif self.declared:
+            self._type_if_empty = values.type
         if values.null_count == texts.null_count:
             return Typed(values, cells.bad)
         if self.declared is None:

@@ -36,7 +36,9 @@ async def keep_collecting(elector: Elector) -> None:
             usual = blocks  # New plans are no garbage.
         versions, growth = len(loaded), blocks / (usual + _SPARE_BLOCKS)
         lull = not disposal.holds_any() and all(host.quiet for host in elector.hosts.values())
-        overdue = growth > 3 or time.monotonic() > rested_at + _PATIENCE_SECONDS
+        overdue = (
+            growth > 3 and not disposal.holds_any()
+        ) or time.monotonic() > rested_at + _PATIENCE_SECONDS
         if overdue or (lull and (growth > 1.5 or time.monotonic() > rested_at)):
             began = time.monotonic()
             gc.collect()

@@ -3,6 +3,7 @@
 import contextlib
 import faulthandler
 import fcntl
+import gc
 import os
 import signal
 import socket
@@ -24,6 +25,7 @@ def main(channel_fd: str, lifeline_fd: str, spool_folder: str) -> None:
         # When the machine runs out of memory, the kernel should pick a worker, not the daemon or Postgres.
         Path("/proc/self/oom_score_adj").write_text("1000")
     faulthandler.enable()
+    gc.set_threshold(10_000)  # Making many rows would otherwise set off collection after collection.
     os.register_at_fork(after_in_child=lambda: _become_ordinary(channel))
     os.environ["PYTHONDONTWRITEBYTECODE"] = "1"  # For the Pythons that functions start.
     spool.use(Path(spool_folder))

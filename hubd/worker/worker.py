@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 MAX_THREADS = 64
 MAX_CALLS = 1024
-_RESULTS_A_TURN = 32
+_RESULTS_A_TURN = 64  # Of all the workers of a version.
 START_SECONDS = 60
 UNWIND_SECONDS = 0.25  # For a stopped call's `finally` blocks.
 RECYCLE_AT = 0.8  # Of the memory limit, so that a slow leak ends a worker between calls.
@@ -177,9 +177,10 @@ class Worker(asyncio.Protocol):
         if not behind:
             self._take_replies()
 
-    def _take_replies(self, most: float = _RESULTS_A_TURN) -> None:
+    def _take_replies(self, *, paced: bool = True) -> None:
         """Each result wakes a step, and a thousand of those would keep the event loop from all else."""
         replies = self._replies
+        most = _RESULTS_A_TURN / max(len(self._seating.workers), 1) if paced else math.inf
         while replies and most > 0:
             call_id, reply = replies.popleft()
             most -= type(reply) is not Log
@@ -236,7 +237,7 @@ class Worker(asyncio.Protocol):
             with contextlib.suppress(OSError):
                 channel.shutdown(socket.SHUT_RDWR)
             await self._disconnected.wait()
-        self._take_replies(math.inf)
+        self._take_replies(paced=False)
         self._flush()
         type, message = self._cause or ("WorkerDied", f"the worker {ending}")
         seats = list(self._calls.values())
